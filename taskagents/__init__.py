@@ -1,0 +1,65 @@
+"""Run AI subagents as Celery tasks, and kill or steer them for real."""
+
+from taskagents._async_client import AsyncClient
+from taskagents._client import Client
+from taskagents._errors import (
+    AlreadyKilled,
+    AmbiguousTarget,
+    IncompatibleStore,
+    InvalidInput,
+    KeyConflict,
+    LimitExceeded,
+    NotAllowed,
+    NotFound,
+    StillRunning,
+    StopUnconfirmed,
+    StoreFull,
+    StoreUnavailable,
+    TaskAgentsError,
+    WaitTimeout,
+)
+from taskagents._models import (
+    Event,
+    KillResult,
+    Page,
+    Process,
+    Run,
+    RunError,
+    RunLoad,
+    State,
+    Subagent,
+    Usage,
+    Worker,
+)
+from taskagents._version import __version__
+
+__all__ = [
+    "AlreadyKilled",
+    "AmbiguousTarget",
+    "AsyncClient",
+    "Client",
+    "Event",
+    "IncompatibleStore",
+    "InvalidInput",
+    "KeyConflict",
+    "KillResult",
+    "LimitExceeded",
+    "NotAllowed",
+    "NotFound",
+    "Page",
+    "Process",
+    "Run",
+    "RunError",
+    "RunLoad",
+    "State",
+    "StillRunning",
+    "StopUnconfirmed",
+    "StoreFull",
+    "StoreUnavailable",
+    "Subagent",
+    "TaskAgentsError",
+    "Usage",
+    "WaitTimeout",
+    "Worker",
+    "__version__",
+]

@@ -1,0 +1,122 @@
+-- Every script is the files of this folder, in the order that scripts.py gives, and then its own.
+-- ARGV[1] is the key prefix, ARGV[2] the JSON input; later arguments are large opaque strings.
+--
+-- The keys, format 1. All start with "<namespace>:". A "record" is a JSON object in a string.
+--   meta                 record   format, the sequence number, bytes of output held
+--   sub:ID               record   a subagent
+--   spec:ID              string   its prompt, command, env and options; Lua never parses it
+--   messages:ID          list     its steer and send messages, oldest first
+--   log:ID               zset     its events and output, by sequence number (see log.lua)
+--   requests:ID          set      the request keys that go when it expires
+--   run:ID               record   a run; ID is "<subagent id>-<n>"
+--   message:ID           string   the message of a follow-up that is still pending
+--   request:HASH:*       record   the first result of a call, for its repeats
+--   index:FIELD:VALUE    zset     subagent ids by creation; see INDEXED in subagents.lua
+--   names, names:OWNER   zset     "<label, id or #number>\0<subagent id>", in lexical order
+--   owner:OWNER          record   the owner's counters
+--   feed:OWNER           zset     where the owner's latest events are in the logs
+--   inbox, inbox:OWNER   zset     ids of the runs whose notice awaits an ack
+--   idle                 zset     subagents with nothing to do, by when they ended
+--   outputs              zset     runs that hold output, oldest first
+--   lanes                zset     lanes that hold runs, by the rank of their first
+--   lane:LANE            zset     queued runs that no worker has yet, by rank
+--   queue:NAME           record   a queue's limit and the places in use
+--   queues               set      the names of those records
+--   workers              zset     worker ids, by when a sweep must next look at each
+--   free                 zset     workers that can take a run, by free slots
+--   worker:ID            record   one start of a worker process, and its lease
+--   worker:ID:runs       hash     its runs: "offered", "running", or the grace of a stop request
+--   worker:ID:lost       set      its lost runs whose trees are not confirmed gone
+--   worker:ID:load       string   its latest CPU and memory sample
+--   trash:HOST           set      private folders that the host should remove
+--   stats, stats:MINUTE  hash     counters since the start, and for one minute (kept a day)
+--   celery:*                      Celery's own: a list for each worker, and its bindings
+
+local FORMAT = 1
+local prefix, input = ARGV[1], cjson.decode(ARGV[2])
+
+local clock = redis.call('TIME')
+local now = tonumber(clock[1]) * 1000 + math.floor(tonumber(clock[2]) / 1000)
+
+local function call(command, key, ...)
+  return redis.call(command, prefix .. key, ...)
+end
+
+-- Over maxmemory, Redis refuses a script only if its first write could grow the data.
+local function even_when_full()
+  call('DEL', 'probe')
+end
+
+local function unless_full()
+  call('SET', 'probe', '')
+  call('DEL', 'probe')
+end
+
+-- Lua has no rollback, so a script refuses before it writes.
+local refusal
+local function refuse(error_class, message)
+  refusal = { refused = error_class, message = message }
+  error('refused')
+end
+
+-- Records are read once, changed in place, and written when the script ends.
+local records, changed, topics = {}, {}, {}
+
+local function fetch(key)
+  if records[key] == nil then
+    local text = call('GET', key)
+    records[key] = text and cjson.decode(text)
+  end
+  return records[key] or nil
+end
+
+local function store(key, record)
+  records[key], changed[key] = record, true
+  return record
+end
+
+local function forget(key)
+  records[key], changed[key] = false, nil
+  call('DEL', key)
+end
+
+local function get(kind, id)
+  return id and fetch(kind .. ':' .. id) or nil
+end
+
+local function put(kind, record)
+  return store(kind .. ':' .. record.id, record)
+end
+
+local function wake(topic)
+  topics[topic] = true
+end
+
+local meta = fetch('meta') or { format = FORMAT, seq = 0, output = 0 }
+
+local function next_seq()
+  meta.seq = meta.seq + 1
+  store('meta', meta)
+  return meta.seq
+end
+
+local function has(list, wanted)
+  for _, value in ipairs(list) do
+    if value == wanted then return true end
+  end
+  return false
+end
+
+local function respond(main)
+  if meta.format ~= FORMAT then
+    return cjson.encode({ refused = 'IncompatibleStore', message = 'this namespace holds format '
+      .. tostring(meta.format) .. ', and this taskagents reads format ' .. FORMAT .. '; upgrade taskagents' })
+  end
+  local ok, reply, attachments = pcall(main)
+  if refusal then return cjson.encode(refusal) end
+  if not ok then error(reply, 0) end
+  for key in pairs(changed) do call('SET', key, cjson.encode(records[key])) end
+  for topic in pairs(topics) do call('PUBLISH', 'wake:' .. topic, '') end
+  reply = cjson.encode(reply or false)
+  return attachments and { reply, attachments } or reply
+end

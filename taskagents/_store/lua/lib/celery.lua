@@ -1,0 +1,33 @@
+-- Celery messages, in the form that kombu keeps them in Redis. Writing them here puts a state
+-- change and its message in one atomic step, and keeps Celery out of the client's process.
+
+local function envelope(body, headers, exchange, routing_key, tag)
+  return cjson.encode({
+    body = body,
+    headers = headers,
+    ['content-type'] = 'application/json',
+    ['content-encoding'] = 'utf-8',
+    properties = {
+      correlation_id = headers.id,
+      delivery_tag = tag,
+      delivery_info = { exchange = exchange, routing_key = routing_key },
+    },
+  })
+end
+
+local function send_task(run, worker)
+  local queue = 'worker.' .. worker.id
+  local headers = { lang = 'py', task = 'taskagents.run', id = run.id }
+  call('LPUSH', 'celery:' .. queue, envelope('[["' .. run.id .. '"], {}, {}]', headers, '', queue, run.id))
+end
+
+-- control.revoke(ids, terminate=True, destination=[worker]). The grace marks it as recorded.
+local function publish_revoke(worker, run_ids, grace)
+  local body = cjson.encode({
+    method = 'revoke',
+    arguments = { task_id = run_ids, terminate = true, signal = 'SIGTERM', grace = grace },
+    destination = { worker.name },
+  })
+  local message = envelope(body, { clock = 0, expires = 0 }, 'celery.pidbox', '', run_ids[1])
+  call('PUBLISH', 'celery:/' .. input.db .. '.celery.pidbox', message)
+end

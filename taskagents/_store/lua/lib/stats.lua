@@ -1,0 +1,31 @@
+-- Counters for the dashboard and for Prometheus.
+
+local LATENCY_BUCKETS = { 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 60000 }
+local minute = math.floor(now / 60000)
+
+local function count(field, amount)
+  local key = 'stats:' .. minute
+  call('HINCRBY', 'stats', field, amount)
+  if call('HINCRBY', key, field, amount) == amount then call('EXPIRE', key, 86400) end
+end
+
+local function observe(name, milliseconds)
+  local bucket = 'inf'
+  for _, bound in ipairs(LATENCY_BUCKETS) do
+    if milliseconds <= bound then
+      bucket = bound
+      break
+    end
+  end
+  count(name .. ':' .. bucket, 1)
+  count(name .. ':sum', math.max(milliseconds, 0))
+end
+
+local function count_ending(run)
+  count('ended:' .. run.state, 1)
+  if run.stop == 'kill' and run.state == 'killed' then observe('kill', now - run.stop_at) end
+  local usage = run.usage or {}
+  if usage.input_tokens then count('input_tokens', usage.input_tokens) end
+  if usage.output_tokens then count('output_tokens', usage.output_tokens) end
+  if usage.cost_usd then count('cost_micro_usd', math.floor(usage.cost_usd * 1e6 + 0.5)) end
+end

@@ -1,0 +1,14 @@
+-- Every worker, with its runs and its latest load sample.
+admit()
+local workers = all_workers()
+for i, worker in ipairs(workers) do
+  local runs = {}
+  for _, id in ipairs(call('HKEYS', 'worker:' .. worker.id .. ':runs')) do
+    if not scope or visible(get('sub', get('run', id).subagent_id)) then runs[#runs + 1] = id end
+  end
+  workers[i] = {
+    record = worker, runs = runs, silence = now - worker.seen,
+    load = call('GET', 'worker:' .. worker.id .. ':load') or nil,
+  }
+end
+return { workers = workers }

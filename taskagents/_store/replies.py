@@ -1,0 +1,77 @@
+"""Script replies as models. Lua can't tell an empty list from an empty map, hence the tuple() calls."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from taskagents._models import UNFINISHED, Event, Process, Run, RunLoad, Subagent, Worker, total_usage
+
+GAP_INDEX = 999_999
+
+
+def run(view: dict[str, Any]) -> Run:
+    view["done"] = view["state"] not in UNFINISHED
+    return Run.model_validate(view)
+
+
+def subagent(view: dict[str, Any], spec: dict[str, Any] | None = None) -> Subagent:
+    record, runs = view["record"], [run(each) for each in view["runs"]]
+    shown = json.loads(record["shown"])
+    if spec:
+        shown.update(prompt=spec["prompt"], command=spec.get("command"))
+    return Subagent.model_validate(
+        {
+            **record,
+            **shown,
+            "runs": runs,
+            "current": next(each for each in runs if each.id == view["current"]),
+            "children": tuple(view["children"]),
+            "usage": total_usage(each.usage for each in runs),
+        }
+    )
+
+
+def events(entry: bytes, after: tuple[int, int] = (0, 0)) -> Iterator[Event]:
+    """Those of a log entry that come after a cursor's position."""
+    seq, type, run_id, at, _, batch = entry.decode().split(" ", 5)
+    for index, fields in enumerate(json.loads(batch)):
+        # A gap comes after all of the batch that it replaced, which a reader may have half read.
+        index += GAP_INDEX if type == "g" else 0
+        if (int(seq), index) > after:
+            kind, text, data, raw = [*fields, None, None][:4]
+            yield Event.model_validate(
+                {
+                    "cursor": f"{seq}-{index}",
+                    "run_id": run_id,
+                    "subagent_id": run_id.partition("-")[0],
+                    "kind": kind,
+                    "text": text,
+                    "data": data or {},
+                    "raw": raw,
+                    "at": int(at),
+                }
+            )
+
+
+def worker(view: dict[str, Any]) -> Worker:
+    record, load = view["record"], json.loads(view.get("load", "{}"))
+    silent = view["silence"] > max(min(15_000, record["lease"] / 2), record["patience"])
+    draining = record.get("drained") or record.get("leaving")
+    return Worker.model_validate(
+        {
+            **record,
+            **load.get("host", {}),
+            "state": "unreachable" if silent else "draining" if draining else "up",
+            "agents": tuple(record["agents"]),
+            "runs": [_run_load(run_id, load.get("runs", {}).get(run_id)) for run_id in sorted(view["runs"])],
+            "seen_at": record["seen"],
+        }
+    )
+
+
+def _run_load(run_id: str, sample: list[Any] | None) -> RunLoad:
+    if sample is None:
+        return RunLoad(id=run_id)
+    cpu, memory, rows = sample
+    processes = tuple(Process(**dict(zip(Process.model_fields, row, strict=True))) for row in rows)
+    return RunLoad(id=run_id, cpu_percent=cpu, memory_bytes=memory, processes=processes)

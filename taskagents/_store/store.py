@@ -1,0 +1,142 @@
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import redis
+
+from taskagents import _errors
+from taskagents._errors import IncompatibleStore, StoreFull, StoreUnavailable, TaskAgentsError
+from taskagents._store.address import Address
+from taskagents._store.links import BlockingLink, Link, finish
+from taskagents._store.listener import Listener, Watch
+from taskagents._store.scripts import script
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_PASSING = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError, OSError)
+_PASSING_REPLIES = ("BUSY", "MASTERDOWN", "NOREPLICAS", "TRYAGAIN")
+
+
+def present(**fields: Any) -> dict[str, Any]:
+    """Without the fields that are None, since in Lua a JSON null is true."""
+    return {field: value for field, value in fields.items() if value is not None}
+
+
+class Store:
+    """Runs scripts in one namespace, and retries them: every script is safe to repeat."""
+
+    def __init__(
+        self,
+        address: Address,
+        namespace: str,
+        link_class: Callable[[Callable[..., Any]], Link],
+        timeout: float,
+    ) -> None:
+        self.address, self.namespace, self.timeout = address, namespace, timeout
+        self.prefix = f"{namespace}:"
+        self.link = link_class(address.pool)
+        self._greeted = False
+        self._listeners: dict[int, Listener] = {}
+
+    async def run(
+        self, name: str, /, *attachments: str | bytes, patience: float | None = None, **input: Any
+    ) -> Any:
+        """The script's reply, or (reply, attachments) for a script that returns large strings."""
+        sha, text = script(name)
+        arguments = (0, self.prefix, _encode(present(db=self.address.db, **input)), *attachments)
+        try:
+            reply = await self.execute("EVALSHA", sha, *arguments, patience=patience)
+        except redis.exceptions.NoScriptError:
+            reply = await self.execute("EVAL", text, *arguments, patience=patience)
+        if isinstance(reply, list):
+            return json.loads(reply[0]), reply[1]
+        value = json.loads(reply)
+        if isinstance(value, dict) and "refused" in value:
+            raise getattr(_errors, value["refused"])(value["message"])
+        return value
+
+    async def execute(self, *command: Any, patience: float | None = None) -> Any:
+        if patience is None or (patience == math.inf and not self._greeted):
+            patience = self.timeout  # a wrong address must not hang a call that has no timeout
+        deadline, pause = time.monotonic() + patience, 0.0
+        while True:
+            try:
+                if not self._greeted:
+                    await self._greet()
+                return await self.link.execute(*command)
+            except (redis.exceptions.NoScriptError, TaskAgentsError):
+                raise
+            except (redis.RedisError, OSError) as error:
+                if final := self._final_error(error):
+                    raise final from None
+                # The first retry is always made: an idle connection may have been closed long ago.
+                if pause and time.monotonic() >= deadline:
+                    raise StoreUnavailable(
+                        f"cannot reach Redis at {self.address}: {self._cause(error)}; "
+                        "check that it is up and that the URL is right"
+                    ) from None
+            await self.link.sleep(max(0, min(pause, deadline - time.monotonic())))
+            pause = min(pause * 2 + 0.02, 0.5)
+
+    async def info(self, section: str) -> dict[str, str]:
+        lines = (await self.execute("INFO", section)).decode(errors="replace").splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
+
+    async def _greet(self) -> None:
+        try:
+            reply = await self.link.execute("HELLO")  # without arguments, new in 6.2
+        except redis.ResponseError as error:
+            if not str(error).startswith(("unknown command", "wrong number of arguments")):
+                raise
+            raise IncompatibleStore(f"Redis at {self.address} is older than 6.2; upgrade it") from None
+        mode = dict(zip(reply[::2], reply[1::2], strict=True)).get(b"mode")
+        if mode == b"cluster":
+            raise IncompatibleStore(
+                f"{self.address} is a Redis Cluster, which is not supported; use one server"
+            )
+        if mode == b"sentinel":
+            raise IncompatibleStore(f"{self.address} is a Sentinel; use sentinel://HOST:PORT/MASTER")
+        self._greeted = True
+
+    def _cause(self, error: Exception) -> str:
+        if isinstance(error, redis.sentinel.MasterNotFoundError):
+            return f"no Sentinel knows a live master named '{self.address.master}'"
+        return " ".join(str(error).split()).rstrip(".")[:300] or type(error).__name__
+
+    def _final_error(self, error: Exception) -> TaskAgentsError | None:
+        """None for an error that may pass."""
+        cause, where = self._cause(error), f"Redis at {self.address}"
+        if isinstance(error, redis.AuthenticationError):
+            return StoreUnavailable(f"{where} refused the login; check the user and password in the URL")
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
+            return StoreUnavailable(
+                f"{where} has a certificate that is not trusted ({cause}); set ssl_ca_certs"
+            )
+        if isinstance(error, redis.OutOfMemoryError) or "OOM command not allowed" in cause:
+            return StoreFull(f"{where} is full; raise its maxmemory, or lower retention or total_output")
+        if isinstance(error, _PASSING) or cause.startswith(_PASSING_REPLIES) or "READONLY" in cause:
+            return None
+        if isinstance(error, redis.InvalidResponse):
+            return StoreUnavailable(f"what answers at {self.address} is not Redis; check the URL")
+        return StoreUnavailable(f"{where} refused the call: {cause}")
+
+    def watch(self, topics: Iterable[str]) -> Watch:
+        pid = os.getpid()  # a listener's thread does not survive a fork
+        listener = self._listeners.get(pid) or self._listeners.setdefault(pid, self._new_listener())
+        return Watch(listener, self.link, [f"{self.prefix}wake:{topic}" for topic in topics])
+
+    def _new_listener(self) -> Listener:
+        sweeper = Store(self.address, self.namespace, BlockingLink, timeout=0)
+        return Listener(
+            self.address.pool,
+            self.prefix,
+            sweep=lambda: finish(sweeper.run("sweep")),
+            on_exit=lambda: finish(sweeper.close()),
+        )
+
+    async def close(self) -> None:
+        if listener := self._listeners.pop(os.getpid(), None):
+            await listener.close(self.link)
+        await self.link.close()
