@@ -1,0 +1,181 @@
+"""One run on this worker, from its claim to its recorded ending."""
+
+import asyncio
+import os
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from taskagents._settings import Settings
+from taskagents._store import Store
+from taskagents._store.store import present
+from taskagents._text import show_duration
+from taskagents_worker import _leftovers
+from taskagents_worker._keeper import DEFAULT_GRACE
+from taskagents_worker._keepers import KeeperHandle, Keepers
+from taskagents_worker._pipes import Pipes
+from taskagents_worker._program import CannotStart, Claim, Command, Program, failure
+from taskagents_worker._reporter import OutputBudget, Reporter, insist, log
+from taskagents_worker._workspaces import Workspaces
+
+_INTERRUPTIONS = {
+    "lease_expired": "worker {name} could not renew its lease, so the run was ended",
+    "worker_shutdown": "worker {name} was told to shut down at once",
+    "keeper_died": "its keeper on {host} was killed, so the run was ended",
+    "disowned": "Redis no longer assigned the run to worker {name}, so it was ended",
+    "worker_error": "worker {name} failed while it ran this; its log has the cause",
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    """What the jobs of one worker share."""
+
+    settings: Settings
+    worker: dict[str, Any]
+    store: Store
+    keepers: Keepers
+    budget: OutputBudget
+    workspaces: Workspaces
+    env: dict[str, str]
+    announce: Callable[..., None]  # a Celery task event: type, run id, fields
+
+
+class Job:
+    def __init__(self, run_id: str, site: Site) -> None:
+        self.id, self._site = run_id, site
+        self.claimed = False
+        self.keeper: KeeperHandle | None = None
+        self._token = secrets.token_hex(6)
+        self._reporter = Reporter(site.store, site.budget, {"run": run_id, "token": self._token})
+        self._loop = asyncio.get_running_loop()
+        self._grace: float | None = None
+        self._why_stopped: dict[str, Any] | None = None
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._last_output = 0.0
+
+    def stop(self, grace: float = DEFAULT_GRACE, why: str | None = None) -> None:
+        """`why` is needed unless the store holds the stop request, whose reason then stands."""
+        if why and not self._why_stopped:
+            self._why_stopped = self._interruption(why)
+        if self._grace is None or grace < self._grace:
+            self._grace = grace
+            if self.keeper:
+                self.keeper.stop(grace)
+
+    def _interruption(self, code: str) -> dict[str, Any]:
+        return failure(code, _INTERRUPTIONS[code].format(**self._site.worker), retryable=True)
+
+    async def run(self) -> None:
+        site = self._site
+        mine = {"worker": site.worker["id"], "folder": site.workspaces.folder_for(self.id)}
+        reply, attachments = await insist(site.store, "claim", run=self.id, token=self._token, **mine)
+        if not reply:
+            return
+        self.claimed, began = True, time.monotonic()
+        try:
+            error, interrupted = await self._execute(Claim.parse(reply, attachments))
+        except CannotStart as cause:
+            error, interrupted = failure("start_failed", f"{cause} on {site.worker['host']}"), False
+        except Exception:
+            log.exception("run %s failed in the worker", self.id)
+            error, interrupted = self._interruption("worker_error"), True
+        finally:
+            for timer in self._timers.values():
+                timer.cancel()
+        state = "lost" if interrupted else "failed" if error else "succeeded"
+        state = await self._reporter.end(present(state=state, error=error, interrupted=interrupted))
+        site.announce("ended", self.id, state=state, error=error, runtime=time.monotonic() - began)
+
+    async def _execute(self, claim: Claim) -> tuple[dict[str, Any] | None, bool]:
+        """The run's error, and whether the process was interrupted."""
+        cwd = self._site.workspaces.prepare(claim.subagent)
+        self._last_output = time.monotonic()
+        if limit := claim.spec.get("run_timeout"):
+            self._timers["run"] = self._loop.call_later(limit, self._time_out, "run_timeout", "ran", limit)
+        if limit := claim.spec.get("idle_timeout"):
+            self._check_idle(limit)
+
+        program = Command(claim, self._reporter)
+        status, cause = await self._keep(program, cwd)
+        error = program.ended(status)
+        self._reporter.facts("run", exit_code=status)
+        if cause == "exit":
+            return error, False
+        code = {"lease": "lease_expired", "stop": "disowned"}.get(cause, "keeper_died")
+        return self._why_stopped or self._interruption(code), True
+
+    def _time_out(self, code: str, verb: str, limit: float) -> None:
+        if self._grace is None:
+            self._why_stopped = failure(code, f"{verb} for {show_duration(limit)}, its {code}")
+            self.stop()
+            self._reporter.timed_out(DEFAULT_GRACE)
+
+    def _check_idle(self, limit: float) -> None:
+        left = limit if self._reporter.full else self._last_output + limit - time.monotonic()
+        if left > 0:
+            self._timers["idle"] = self._loop.call_later(left, self._check_idle, limit)
+        else:
+            self._time_out("idle_timeout", "printed nothing", limit)
+
+    async def _keep(self, program: Program, cwd: str) -> tuple[int | None, str]:
+        """Returns, with the exit status and the keeper's cause, only when the whole tree is gone."""
+
+        def on_text(stream: str, text: str) -> None:
+            self._last_output = time.monotonic()
+            program.output(stream, text)
+            if self._reporter.full:
+                pipes.pause()
+
+        def on_line(words: list[str]) -> None:
+            if words[0] == "started":
+                self._reporter.facts("run", pid=int(words[1]), pgid=int(words[1]))
+                self._site.announce("started", self.id, pid=int(words[1]))
+            elif not last_line.done():
+                last_line.set_result(words)
+
+        def on_room() -> None:
+            if pipes.paused:
+                self._last_output = time.monotonic()
+                pipes.resume()
+
+        pipes, keeper = Pipes(on_text), None
+        last_line: asyncio.Future[list[str]] = self._loop.create_future()
+        env = {**self._site.env, "PWD": cwd, **program.claim.spec.get("env", {}), **program.env}
+        spec = {
+            "run_id": self.id,
+            "argv": program.argv,
+            "cwd": cwd,
+            "env": {**env, "TASKAGENTS_RUN_ID": self.id},
+        }
+        try:
+            keeper = await self._site.keepers.take()
+            if self._grace is not None:
+                return None, "stop"
+            pipes.open(program.stdin)
+            keeper.on_line = on_line
+            keeper.start(spec, pipes.child_fds)
+            pipes.handed_over()
+            self.keeper, self._reporter.on_room = keeper, on_room
+            pipes.resume()
+            words = await last_line
+        except OSError as error:
+            raise CannotStart(f"cannot start a process ({error})") from error
+        finally:
+            self.keeper = None
+            if keeper and (keeper.on_line is None or (last_line.done() and not last_line.cancelled())):
+                self._site.keepers.give_back(keeper)
+            elif keeper:
+                keeper.close()  # which ends the tree
+            pipes.close()
+
+        if words[0] == "failed":
+            what = f"use the cwd {cwd!r}" if words[2] == "cwd" else f"run {program.argv[0]!r}"
+            raise CannotStart(f"cannot {what} ({os.strerror(int(words[1]))})")
+        while words[0] == "vanished" and not await asyncio.to_thread(_leftovers.clear, [self.id], 5):
+            pass
+        if words[0] != "gone":
+            return None, words[0]
+        return None if words[1] == "-" else int(words[1]), words[2]

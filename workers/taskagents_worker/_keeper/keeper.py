@@ -1,0 +1,153 @@
+"""A keeper starts a command, and reports when the last process of its tree is reaped.
+
+It ends the tree when asked, when the command exits, when its worker's socket closes and when the
+lease runs out. While it holds a tree it waits only in poll(). Proved childless, it takes the next run.
+"""
+
+import contextlib
+import errno
+import marshal
+import math
+import os
+import select
+import signal
+import socket
+import time
+from typing import Any
+
+from taskagents_worker._keeper import DEFAULT_GRACE, LEASE, REQUEST, START, marks
+from taskagents_worker._keeper.linux import SubreaperTree
+from taskagents_worker._keeper.marks import MarkedTree
+
+_RESET = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
+
+
+class ChildAlarm:
+    """Makes SIGCHLD readable, so that one poll() waits for children and a socket together."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._bell, ringer = os.pipe()
+        os.set_blocking(ringer, False)
+        signal.set_wakeup_fd(ringer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._poll, self._channel = select.poll(), channel.fileno()
+        self._poll.register(self._bell, select.POLLIN)
+        self._poll.register(self._channel, select.POLLIN)
+
+    def wait(self, seconds: float) -> bool:
+        """True if the socket is readable."""
+        ready = dict(self._poll.poll(max(0.0, min(seconds, 86400)) * 1000))
+        if self._bell in ready:
+            os.read(self._bell, 4096)
+        return self._channel in ready
+
+    def ignore_socket(self) -> None:
+        self._poll.unregister(self._channel)
+
+
+def _locate(program: str, path: str) -> str:
+    if "/" in program:
+        return program
+    files = [file for folder in path.split(":") if os.path.isfile(file := os.path.join(folder, program))]
+    if not files:
+        raise FileNotFoundError(errno.ENOENT, program)
+    return next((file for file in files if os.access(file, os.X_OK)), files[0])
+
+
+class Keeper:
+    def __init__(self, channel: socket.socket, lease_fd: int, subreaper: bool) -> None:
+        self._channel, self._lease_fd = channel, lease_fd
+        self._tree_class = SubreaperTree if subreaper else MarkedTree
+        self._alarm = ChildAlarm(channel)
+        self._orphaned = False
+
+    def serve(self) -> None:
+        self._say(f"keeper {os.getpid()}")
+        while not self._orphaned:
+            kind, _, fds = self._receive()
+            if kind == START:  # a stop that came too late for the last run is dropped here
+                self._keep(fds)
+
+    def _say(self, line: str) -> None:
+        with contextlib.suppress(OSError):
+            self._channel.send(line.encode() + b"\n", socket.MSG_DONTWAIT)
+
+    def _receive(self) -> tuple[bytes, float, list[int]]:
+        with contextlib.suppress(OSError):
+            data, fds, _, _ = socket.recv_fds(self._channel, REQUEST.size, 4)
+            if len(data) == REQUEST.size:
+                kind, grace = REQUEST.unpack(data)
+                return kind, grace, fds
+        self._orphaned = True
+        self._alarm.ignore_socket()
+        return b"", DEFAULT_GRACE, []
+
+    def _lease(self) -> tuple[float, float]:
+        return LEASE.unpack(os.pread(self._lease_fd, LEASE.size, 0))
+
+    def _keep(self, fds: list[int]) -> None:
+        spec = marshal.loads(os.pread(fds[0], os.fstat(fds[0]).st_size, 0))
+        leader = self._start(spec, fds)
+        if leader is not None:
+            self._say(f"started {leader}")
+            self._say(self._watch(leader, spec))
+
+    def _start(self, spec: dict[str, Any], fds: list[int]) -> int | None:
+        step = "cwd"
+        try:
+            if time.monotonic() >= self._lease()[0]:
+                self._say("gone - lease")
+                return None
+            os.chdir(spec["cwd"])
+            step, argv, env = "command", spec["argv"], spec["env"]
+            actions: list[Any] = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(fds[1:])]
+            actions += [(os.POSIX_SPAWN_CLOSE, fd) for fd in fds]
+            program = _locate(argv[0], env.get("PATH", os.defpath))
+            marks.mark_children(spec["run_id"])
+            return os.posix_spawn(
+                program, argv, env, file_actions=actions, setsid=True, setsigdef=_RESET, setsigmask=()
+            )
+        except (OSError, ValueError) as error:
+            self._say(f"failed {getattr(error, 'errno', errno.EINVAL)} {step}")
+            return None
+        finally:
+            marks.mark_children(None)
+            os.chdir("/")
+            for fd in fds:
+                os.close(fd)
+
+    def _watch(self, leader: int, spec: dict[str, Any]) -> str:
+        tree = self._tree_class(leader, spec["run_id"])
+        signals = (signal.SIGTERM, signal.SIGCONT)
+        status: int | None = None
+        cause, kill_at, pause = "", math.inf, 0.001
+        while True:
+            lease_end, lease_grace = self._lease()
+            if cause:
+                wait = min(pause, left) if (left := kill_at - time.monotonic()) > 0 else pause
+                pause = min(pause * 1.5, 0.25)
+            else:
+                wait = lease_end - time.monotonic()
+            asked = self._receive()[1] if self._alarm.wait(wait) else None
+
+            # Reaping comes first: a command that has already exited keeps its own outcome.
+            try:
+                while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                    if reaped[0] == leader and status is None:
+                        status = os.waitstatus_to_exitcode(reaped[1])
+            except ChildProcessError:
+                if not tree.has_strays():
+                    return f"gone {status} {cause or 'exit'}"
+
+            now = time.monotonic()
+            if status is not None and not cause:
+                cause, kill_at = "exit", now + DEFAULT_GRACE
+            if asked is not None:
+                cause, kill_at = cause or "stop", min(kill_at, now + asked)
+            if now >= lease_end and now >= self._lease()[0]:
+                cause, kill_at = cause or "lease", min(kill_at, lease_end + lease_grace)
+            if now >= kill_at:
+                pause = 0.001 if now - kill_at < 0.25 else pause
+                tree.kill()
+            elif cause:
+                tree.ask_to_end(signals, leader_reaped=status is not None)

@@ -1,0 +1,115 @@
+"""The tree below a child subreaper. No descendant can leave it, so ECHILD proves that all are dead."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Container
+
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
+
+def become_subreaper() -> bool:
+    return (
+        _prctl is not None and _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0 and bool(_stat(os.getpid()))
+    )
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _stat(pid: int) -> tuple[int, int, int] | None:
+    """Parent, process group and start time. A process's name may hold any byte, ')' too."""
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    return (int(fields[1]), int(fields[2]), int(fields[19])) if fields else None
+
+
+def _candidates(parents: set[int]) -> list[int]:
+    if not _LISTS_CHILDREN:
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    found: list[int] = []
+    for parent in parents:
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{parent}/task"):
+                found += map(int, _read(f"/proc/{parent}/task/{thread}/children").split())
+    return found
+
+
+def descendants(spared: Container[int] = ()) -> dict[int, tuple[int, int, int]]:
+    me = os.getpid()
+    found: dict[int, tuple[int, int, int]] = {}
+    level = {me}
+    while level:
+        parents, level = level, set()
+        for pid in _candidates(parents):
+            stat = None if pid in found or pid in spared else _stat(pid)
+            if stat and (stat[0] == me or stat[0] in found):
+                found[pid] = stat
+                level.add(pid)
+    return found
+
+
+def _send(pid: int, started: int, *signals: int) -> None:
+    """The pidfd pins the process, and the start time shows that it is still the one that was found."""
+    try:
+        pidfd = os.pidfd_open(pid)
+    except (OSError, AttributeError):  # gone already, or a kernel without pidfds
+        pidfd = None
+    with contextlib.suppress(OSError):
+        stat = _stat(pid)
+        for number in signals if stat and stat[2] == started else ():
+            os.kill(pid, number) if pidfd is None else signal.pidfd_send_signal(pidfd, number)
+    if pidfd is not None:
+        os.close(pidfd)
+
+
+def kill_descendants(spared: Container[int] = ()) -> bool:
+    """One round of SIGKILL. True if there was anything to send it to."""
+    # First the children, whose pids can't be reused until we reap them. With no checks to make,
+    # this outruns a process that keeps forking and exiting, and their groups die atomically.
+    own_group = os.getpgrp()
+    for pid in reversed(_candidates({os.getpid()})) if _LISTS_CHILDREN else ():
+        with contextlib.suppress(OSError):
+            if pid not in spared:
+                os.kill(pid, signal.SIGKILL)
+                if (group := os.getpgid(pid)) != own_group:
+                    os.killpg(group, signal.SIGKILL)
+    found = descendants(spared)
+    for pid, (_, _, started) in found.items():
+        _send(pid, started, signal.SIGKILL)
+    return bool(found)
+
+
+class SubreaperTree:
+    def __init__(self, leader: int, run_id: str) -> None:
+        self._leader = leader
+        self._asked: set[tuple[int, int]] = set()
+        self._group_asked = False
+
+    def ask_to_end(self, signals: tuple[int, ...], leader_reaped: bool) -> None:
+        """Signals the group once, and each process outside it once. What a handler starts in the
+        group to clean up is so left to finish."""
+        if not leader_reaped and not self._group_asked:  # its unreaped leader pins the group's id
+            self._group_asked = True
+            with contextlib.suppress(OSError):
+                for number in signals:
+                    os.killpg(self._leader, number)
+            return
+        for pid, (_, group, started) in descendants().items():
+            if (pid, started) not in self._asked and not (self._group_asked and group == self._leader):
+                self._asked.add((pid, started))
+                _send(pid, started, *signals)
+
+    def kill(self) -> None:
+        kill_descendants()
+
+    def has_strays(self) -> bool:
+        return False

@@ -1,0 +1,53 @@
+"""kombu's Redis transport, connected exactly as the client is.
+
+So one URL serves both, TLS is verified (Celery's default is not to), and the CELERY_* variables of
+an application on the same host can't redirect it.
+"""
+
+import contextlib
+from typing import Any
+
+import kombu
+import redis
+from kombu.transport import redis as stock
+
+from taskagents._store import Address
+
+
+class Channel(stock.Channel):
+    # A worker's list holds only runs that have a slot, and a heartbeat makes good a lost message.
+    ack_emulation = False
+    keyprefix_fanout: str
+    priority_steps = (0,)
+    health_check_interval = 5
+
+    def _get_pool(self, asynchronous: bool = False) -> Any:
+        address: Address = self.connection.client.transport_options["address"]()
+        self.keyprefix_fanout = self.keyprefix_fanout.format(db=address.db)
+        pool, channel = address.pool(health_check_interval=self.health_check_interval), self
+
+        class Polled(pool.connection_class):  # type: ignore[name-defined]
+            def disconnect(self, *args: Any, **kwargs: Any) -> None:
+                super().disconnect(*args, **kwargs)
+                if channel._registered:
+                    channel._on_connection_disconnect(self)
+
+        if asynchronous:
+            pool.connection_class = Polled
+        return pool
+
+    def _queue_bind(self, *binding: Any) -> None:
+        # Revokes come by pub/sub and need no stored binding, so a full Redis must not stop them.
+        with contextlib.suppress(redis.OutOfMemoryError):
+            super()._queue_bind(*binding)
+
+
+class Transport(stock.Transport):
+    Channel = Channel
+
+
+class Connection(kombu.Connection):
+    def ensure_connection(self, errback: Any = None, max_retries: Any = None, **options: Any) -> Any:
+        # Celery's own pauses grow to half a minute, during which no revoke is heard.
+        quick = {"interval_start": 0.1, "interval_step": 0.2, "interval_max": 1}
+        return super().ensure_connection(errback=errback, max_retries=max_retries, **{**options, **quick})
