@@ -1,0 +1,3 @@
+from taskagents._cli import main
+
+main()

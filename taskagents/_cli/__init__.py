@@ -1,0 +1,35 @@
+"""The `taskagents` command. Every verb only calls the client."""
+
+import io
+import os
+import sys
+
+from taskagents import TaskAgentsError
+from taskagents._cli import fleet, reading, running
+from taskagents._cli.base import EXIT_CODES, Exit, app, invocation, say
+
+__all__ = ["fleet", "main", "reading", "running"]
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    arguments = sys.argv[1:]
+    # What follows "--" is the command, and must not be taken for the prompt.
+    if "--" in arguments:
+        split = arguments.index("--")
+        if next((word for word in arguments[:split] if word in app_commands()), None) in ("run", "spawn"):
+            arguments, invocation.command = arguments[:split], arguments[split + 1 :]
+    try:
+        app(args=arguments, prog_name="taskagents")
+    except TaskAgentsError as error:
+        say(str(error))
+        sys.exit(EXIT_CODES.get(type(error), Exit.ERROR))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(Exit.ERROR)
+
+
+def app_commands() -> set[str | None]:
+    return {command.name for command in app.registered_commands}

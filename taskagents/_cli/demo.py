@@ -1,0 +1,75 @@
+"""`taskagents demo`. It has a stack of its own, and touches no configured fleet or real agent."""
+
+import contextlib
+import os
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import typer
+
+from taskagents import Client, Run, TaskAgentsError, _local
+from taskagents._cli.base import client_for
+from taskagents._settings import Settings, load_settings
+
+STAND_IN = [sys.executable, "-I", str(Path(__file__).with_name("stand_in.py"))]
+
+
+@contextlib.contextmanager
+def own_stack() -> Iterator[Settings]:
+    for name in [name for name in os.environ if name not in ("PATH", "LANG", "TERM", "PYTHONPATH")]:
+        del os.environ[name]
+    with tempfile.TemporaryDirectory(prefix="taskagents-demo-") as home:
+        settings = load_settings(home=home)
+        try:
+            yield _local.joined(settings, say=lambda _: None)
+        finally:
+            _local.stop(settings)
+
+
+def _heading(text: str) -> None:
+    typer.secho(f"\n{text}", bold=True)
+
+
+def _processes(client: Client, run: Run) -> dict[str, psutil.Process]:
+    for _ in client.events(run.id, follow=True):
+        if found := re.search(r"(working on: .*)\ndetached child: (\d+)\n", client.output(run.id)):
+            print(f"  run {run.id} says: {found[1]}")
+            agent, child = psutil.Process(client.get(run.id).pid), psutil.Process(int(found[2]))
+            return {"agent": agent, "its detached child, which ignores SIGTERM": child}
+    raise TaskAgentsError(f"the stand-in agent ended early: {client.output(run.id)}")
+
+
+def _expect(processes: dict[str, psutil.Process], *, alive: bool) -> None:
+    for role, process in processes.items():
+        running = process.is_running()
+        verdict = typer.style("alive", fg="green") if running else typer.style("gone ", fg="red")
+        typer.echo(f"  pid {process.pid:<8}{verdict}  {role}")
+        if running != alive:
+            raise TaskAgentsError(f"pid {process.pid} should be {'alive' if alive else 'gone'}")
+
+
+def tour() -> None:
+    print(f"Starting {'Redis' if _local.redis_program() else 'fakeredis'} and a Celery worker...")
+    with own_stack() as settings, client_for(settings) as client:
+        _heading("1. spawn")
+        run = client.spawn("Refactor the parser", command=STAND_IN, label="demo")
+        first = _processes(client, run)
+        _expect(first, alive=True)
+
+        _heading("2. steer")
+        replacement = client.steer(run.id, "Leave src/ alone, and only add tests", grace=1)
+        _expect(first, alive=False)
+        second = _processes(client, replacement)
+        _expect(second, alive=True)
+
+        _heading("3. kill")
+        began = time.monotonic()
+        client.kill(run.id, grace=1)
+        _expect(second, alive=False)
+        print(f"  kill returned after {time.monotonic() - began:.2f} s, of which 1 s was the grace")
+        print("\nRuns: " + ", ".join(f"{each.id} {each.state}" for each in client.subagent(run.id).runs))

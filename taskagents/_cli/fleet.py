@@ -1,0 +1,136 @@
+"""The commands for workers, queues and the local stack."""
+
+import contextlib
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from taskagents import InvalidInput, TaskAgentsError
+from taskagents import _describe as describe
+from taskagents._cli import show
+from taskagents._cli.base import Exit, Json, client_for, command, invocation, spinner
+from taskagents._store import Address
+
+
+@command("workers")
+def workers(json: Json = False) -> None:
+    """List the workers."""
+    found = invocation.client.workers()
+    if json:
+        show.as_json(found)
+    elif not found:
+        print("No workers. Start one with: taskagents worker")
+    else:
+        show.table(
+            ["NAME", "STATE", "HOST", "VERSION", "SLOTS", "CPU", "MEMORY", "SEEN", "QUEUES", "AGENTS"],
+            (
+                [
+                    *(each.name, each.state, each.host, each.version, f"{len(each.runs)}/{each.slots}"),
+                    *(f"{figure or 0:.0f}%" for figure in (each.cpu_percent, each.memory_percent)),
+                    *(f"{describe.since(each.seen_at)} ago", ",".join(each.queues), ",".join(each.agents)),
+                ]
+                for each in found
+            ),
+        )
+
+
+@command("worker", shared="url namespace")
+def worker(
+    slots: Annotated[int | None, typer.Option(help="How many runs go at once. [default: 16]")] = None,
+    name: Annotated[str | None, typer.Option(help="Unique in the fleet. [default: celery@HOST]")] = None,
+    queue: Annotated[list[str] | None, typer.Option(help="A queue to serve. [default: default]")] = None,
+    commands: Annotated[bool | None, typer.Option(help="Take raw commands, not only named agents.")] = None,
+) -> None:
+    """Run a worker. SIGTERM or Ctrl-C drains it; a second one ends its runs."""
+    if sys.platform == "win32":
+        raise InvalidInput("a worker needs Linux or macOS; on Windows, run it under WSL")
+    flags = {"slots": slots, "name": name, "queues": queue and ",".join(queue), "commands": commands}
+    invocation.settings(**flags)
+    settings = invocation.reachable_settings()
+    Address(settings.url or "")
+    flags.update(url=settings.url, namespace=settings.namespace)
+    env = {f"TASKAGENTS_{flag.upper()}": str(value) for flag, value in flags.items() if value is not None}
+    os.execve(sys.executable, [sys.executable, "-P", "-m", "taskagents_worker"], {**os.environ, **env})
+
+
+@command("drain", shared="url namespace")
+def drain(name: Annotated[str, typer.Argument(help="The worker's name.")], json: Json = False) -> None:
+    """Let a worker finish its runs and take no more."""
+    invocation.client.drain(name)
+    show.as_json({"worker": name, "draining": True}) if json else print(f"{name} takes no new runs")
+
+
+@command("undrain", shared="url namespace")
+def undrain(name: Annotated[str, typer.Argument(help="The worker's name.")], json: Json = False) -> None:
+    """Let a drained worker take runs again."""
+    invocation.client.undrain(name)
+    show.as_json({"worker": name, "draining": False}) if json else print(f"{name} takes runs again")
+
+
+@command("limit", shared="url namespace")
+def limit(
+    queue: Annotated[str, typer.Argument(help="The queue's name.")],
+    max_running: Annotated[str, typer.Argument(help="A number, or 'none' to lift the cap.")],
+    json: Json = False,
+) -> None:
+    """Cap how many of a queue's runs go at once, across the fleet."""
+    if not (max_running.isdecimal() and len(max_running) < 10) and max_running.lower() != "none":
+        raise InvalidInput("the limit must be a whole number, or 'none'")
+    cap = int(max_running) if max_running.isdecimal() else None
+    invocation.client.set_limit(queue, max_running=cap)
+    text = f"{queue} has no limit" if cap is None else f"{queue} runs at most {cap} at once"
+    show.as_json({"queue": queue, "max_running": cap}) if json else print(text)
+
+
+@command("up", shared="namespace")
+def up(
+    slots: Annotated[int | None, typer.Option(help="For the worker, if it has to be started.")] = None,
+    json: Json = False,
+) -> None:
+    """Start the local Redis and worker, and print their URL."""
+    from taskagents._local import joined
+
+    url = joined(invocation.settings(slots=slots)).url
+    show.as_json({"url": url}) if json else print(url)
+
+
+@command("down", shared="namespace")
+def down(json: Json = False) -> None:
+    """Kill the local stack's runs, and stop its worker and Redis. The records stay."""
+    from taskagents import _local
+
+    settings = invocation.settings()
+    where = _local.paths(settings)
+    with spinner("stopping"):
+        if _local.running_pid(where, "redis"):
+            local = settings.model_copy(update={"url": where.url})
+            # If this fails, the worker ends them as it goes.
+            with contextlib.suppress(TaskAgentsError), client_for(local) as client:
+                client.kill_all(timeout=5)
+        stopped = _local.stop(settings)
+    show.as_json({"stopped": stopped}) if json else print(
+        "stopped" if stopped else "the local stack is not running"
+    )
+
+
+@command("doctor", shared="url namespace")
+def doctor(json: Json = False) -> None:
+    """Check Redis, its settings, the workers, and how strong kill is on this host."""
+    from taskagents._cli.doctor import examine
+
+    findings = list(examine(invocation.settings()))
+    if json:
+        show.as_json([finding._asdict() for finding in findings])
+    else:
+        show.table(["", "CHECK", "FINDING"], findings, fit=False)
+    raise typer.Exit(Exit.ERROR if any(finding.status == "fail" for finding in findings) else 0)
+
+
+@command("demo", shared="")
+def demo() -> None:
+    """Spawn, steer and kill a stand-in agent on a stack of its own, and show the processes."""
+    from taskagents._cli.demo import tour
+
+    tour()

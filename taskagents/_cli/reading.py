@@ -1,0 +1,120 @@
+"""The commands that only look."""
+
+import json as jsonlib
+import shlex
+from typing import Annotated, Any
+
+import typer
+
+from taskagents import _describe as describe
+from taskagents._cli import show
+from taskagents._cli.base import Json, Target, command, exit_code, invocation, say, spinner
+from taskagents._text import one_line
+
+
+@command("list")
+def list_(
+    state: Annotated[str | None, typer.Option(help="Only subagents in this state.")] = None,
+    parent: Annotated[str | None, typer.Option(help="Only the children of this target.")] = None,
+    search: Annotated[str | None, typer.Option(help="Text in the id, label or task.")] = None,
+    limit: Annotated[int, typer.Option(help="How many to show.")] = 30,
+    after: Annotated[str | None, typer.Option(help="Where an earlier page ended.")] = None,
+    json: Json = False,
+) -> None:
+    """List subagents, newest first."""
+    page = invocation.client.list(
+        state=state, parent=parent and invocation.find(parent), search=search, limit=limit, after=after
+    )
+    if json:
+        show.as_json(page)
+    elif not page:
+        print("No subagents. Start one with: taskagents spawn -- sleep 60")
+    else:
+        header = ["#", "ID", "LABEL", "OWNER", "STATE", "HOST", "PID", "TIME", "TASK"]
+        rows: list[list[Any]] = [
+            [
+                *(each.number, each.id, one_line(each.label or "", 24), one_line(each.owner, 16), each.state),
+                *(each.current.host, each.current.pid, describe.duration(each.current), describe.task(each)),
+            ]
+            for each in page
+        ]
+        if all(each.owner == "default" for each in page):
+            header, *rows = ([*row[:3], *row[4:]] for row in [header, *rows])
+        show.table(header, rows)
+    if page.next:
+        say(f"there are more; add --after {page.next}")
+
+
+@command("info")
+def info(target: Target, json: Json = False) -> None:
+    """Show a subagent and its runs."""
+    subagent = invocation.client.subagent(invocation.find(target))
+    if json:
+        show.as_json(subagent)
+        return
+    run = subagent.current
+    plain_fields = ("id", "number", "label", "owner", "agent", "model", "queue", "host", "cwd", "parent")
+    show.fields((name, getattr(subagent, name)) for name in plain_fields)
+    show.fields(
+        [
+            ("state", describe.status(run)),
+            ("command", shlex.join(subagent.command or ())),
+            ("prompt", subagent.prompt),
+            ("permissions", subagent.agent and subagent.permissions),
+            ("conversation", subagent.conversation),
+            ("children", ", ".join(subagent.children)),
+            ("metadata", subagent.metadata and jsonlib.dumps(subagent.metadata, ensure_ascii=False)),
+            ("usage", describe.usage(subagent.usage)),
+            ("denied", ", ".join(run.denied)),
+            ("result", run.result),
+        ]
+    )
+    print()
+    show.table(
+        ["RUN", "CAUSE", "STATE", "WORKER", "PID", "TIME", "EXIT", "NOTE"],
+        (
+            [
+                *(
+                    each.id,
+                    each.cause,
+                    each.state,
+                    each.worker,
+                    each.pid,
+                    describe.duration(each),
+                    each.exit_code,
+                ),
+                each.waiting
+                or (each.error and each.error.message)
+                or (each.resumed and f"{each.resumed} resume"),
+            ]
+            for each in subagent.runs
+        ),
+    )
+
+
+@command("logs")
+def logs(
+    target: Target,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until its last run ends.")] = False,
+    raw: Annotated[bool, typer.Option("--raw", help="Print what the process wrote, unrendered.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
+) -> None:
+    """Print a subagent's output, across all its runs."""
+    transcript = show.Transcript(raw=raw)
+    for event in invocation.client.events(invocation.find(target), follow=follow):
+        show.as_json(event) if json else transcript.add(event)
+    transcript.end_line()
+
+
+@command("wait")
+def wait(
+    target: Target,
+    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Give up after this long.")] = None,
+    json: Json = False,
+) -> None:
+    """Wait for a run to end, and exit with its code."""
+    found = invocation.find(target)
+    with spinner(f"waiting for {found}"):
+        run = invocation.client.wait(found, timeout=timeout)
+    show.run(run, json)
+    raise typer.Exit(exit_code(run))

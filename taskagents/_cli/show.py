@@ -1,0 +1,89 @@
+"""Printing. Whatever came from a user or a run reaches a terminal as text, never as escapes."""
+
+import json
+import shutil
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import typer
+from pydantic import BaseModel
+
+from taskagents import Event, Run
+from taskagents import _describe as describe
+from taskagents._events import original
+from taskagents._text import one_line, plain
+
+_COLOURS = {
+    **dict.fromkeys(("running", "up", "ok"), "green"),
+    **dict.fromkeys(("pending", "queued", "stopping", "draining", "warn"), "yellow"),
+    **dict.fromkeys(("failed", "lost", "timed_out", "unreachable", "fail"), "red"),
+    **dict.fromkeys(("killed", "steered"), "magenta"),
+    "succeeded": "cyan",
+}
+
+
+def as_json(value: BaseModel | Sequence[Any] | dict[str, Any]) -> None:
+    print(json.dumps(value, default=lambda model: model.model_dump(mode="json")), flush=True)
+
+
+def lines(text: str) -> None:
+    print(plain(text), flush=True)
+
+
+def run(run: Run, json: bool) -> None:
+    as_json(run) if json else lines(f"{describe.name(run)}: {describe.status(run)}")
+
+
+def _width(text: str) -> int:
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, fit: bool = True) -> None:
+    """The last column takes the room that is left. Not rich's, which would slow `list` by a fifth."""
+    cells = [
+        list(header),
+        *([one_line("" if cell is None else str(cell), 400) for cell in row] for row in rows),
+    ]
+    widths = [max(_width(row[column]) for row in cells) for column in range(len(header) - 1)]
+    room = max(20, shutil.get_terminal_size((160, 0)).columns - sum(widths) - 2 * len(widths)) if fit else 400
+    for number, row in enumerate(cells):
+        padding = [" " * (width - _width(cell) + 2) for cell, width in zip(row, widths, strict=False)]
+        row[-1] = one_line(row[-1], room)
+        styled = [
+            typer.style(cell, bold=True)
+            if number == 0
+            else typer.style(cell, fg=_COLOURS.get(cell))
+            if title in ("STATE", "") or number == 0
+            else cell
+            for cell, title in zip(row, header, strict=True)
+        ]
+        typer.echo("".join(cell + pad for cell, pad in zip(styled, [*padding, ""], strict=True)).rstrip())
+
+
+def fields(pairs: Iterable[tuple[str, object]]) -> None:
+    for name, value in pairs:
+        if value not in (None, "", (), {}):
+            typer.echo(f"{typer.style(name.ljust(13), bold=True)}{one_line(str(value), 400)}")
+
+
+class Transcript:
+    """A command's streams go to ours: unchanged to a pipe or file, and as plain text to a terminal."""
+
+    def __init__(self, *, raw: bool = False, split: bool = False) -> None:
+        self._raw, self._split, self._mid_line = raw, split, False
+
+    def add(self, event: Event) -> None:
+        text = original(event) if self._raw else describe.event(event)
+        continues = self._raw or event.kind in ("stdout", "stderr") or event.data.get("partial")
+        stream = sys.stderr if self._split and event.kind not in ("stdout", "text") else sys.stdout
+        if text:
+            text = "\n" + text if self._mid_line and not continues else text
+            stream.write(plain(text) if stream.isatty() else text)
+            stream.flush()
+            self._mid_line = not text.endswith("\n")
+
+    def end_line(self) -> None:
+        if self._mid_line and sys.stdout.isatty():
+            print(flush=True)
