@@ -1,0 +1,57 @@
+import os
+
+import pytest
+
+from support import leaks
+from support.servers import Fleet, Redis
+from taskagents.testing import FakeClient
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    for name in [name for name in os.environ if name.startswith(("TASKAGENTS_", "CELERY_"))]:
+        del os.environ[name]
+    os.environ["TASKAGENTS_HOME"] = str(tmp_path_factory.mktemp("home"))
+    leaks.adopt_orphans()
+    yield
+    leaks.check(before=set())
+
+
+@pytest.fixture(autouse=True)
+def no_leaked_process():
+    before = leaks.descendants()
+    yield
+    leaks.check(before)
+
+
+@pytest.fixture(scope="session")
+def server():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def fleet(server, tmp_path):
+    """No worker yet."""
+    with Fleet(server.url, tmp_path) as fleet:
+        yield fleet
+
+
+@pytest.fixture(scope="session")
+def _standing(server, tmp_path_factory):
+    with Fleet(server.url, tmp_path_factory.mktemp("standing")) as fleet:
+        fleet.worker(slots=64)
+        yield fleet
+
+
+@pytest.fixture
+def live(_standing):
+    """A fleet with one roomy worker, which many tests share."""
+    yield _standing
+    _standing.client.kill_all(grace=0)
+
+
+@pytest.fixture
+def fake():
+    with FakeClient() as client:
+        yield client

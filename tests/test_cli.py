@@ -1,0 +1,154 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+
+import pytest
+
+from support import trees
+from support.servers import TASKAGENTS, free_port
+from support.waiting import until
+from taskagents import AmbiguousTarget, NotFound
+from taskagents._store import finish
+from taskagents._targets import resolve
+
+
+def on_a_terminal(fleet, *arguments):
+    ours, theirs = pty.openpty()
+    env = fleet.env() | {"TERM": "xterm"}
+    process = subprocess.Popen([*TASKAGENTS, *arguments], env=env, stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    screen = b""
+    with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):
+        while True:
+            screen += terminal.read(4096)
+    process.wait()
+    return screen.decode()
+
+
+def test_run_passes_on_the_streams_and_the_exit_code(live):
+    done = live.cli("run", "-", "--", "bash", "-c", "cat; echo err >&2; exit 3", input="--out\n", check=False)
+    assert (done.stdout, done.stderr, done.returncode) == ("--out\n", "err\n", 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "said"),
+    [
+        (["--", "no-such"], 127, "no-such"),
+        (["--run-timeout", "200ms", "--", "sleep", "60"], 124, "timed_out"),
+    ],
+)
+def test_run_has_exit_codes_for_what_the_process_cannot_say(live, arguments, code, said):
+    done = live.cli("run", *arguments, check=False)
+    assert done.returncode == code and said in done.stderr
+
+
+def test_ctrl_c_kills_the_run(live, tmp_path):
+    argv = [*TASKAGENTS, "run", "--", *trees.command("daemon", tmp_path)]
+    with subprocess.Popen(argv, env=live.env(), stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"ready\n"
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+    assert trees.is_gone(tmp_path)
+
+
+def test_run_follows_a_steer(live):
+    argv = [
+        *TASKAGENTS,
+        "run",
+        "--",
+        "bash",
+        "-c",
+        "grep -q stop && exit 5; echo $TASKAGENTS_RUN_ID; sleep 60",
+    ]
+    with subprocess.Popen(argv, env=live.env(), stdout=subprocess.PIPE, text=True) as process:
+        live.client.steer(process.stdout.readline().strip(), "stop")
+        assert process.wait() == 5
+
+
+def test_a_subagents_life_by_its_label(live):
+    run = json.loads(
+        live.cli("spawn", "--label", "Life", "--json", "--", "sh", "-c", "tail -n 1; sleep 60").stdout
+    )
+    assert "running, pid" in live.cli("steer", "life", "turn", "left").stdout
+    assert "behind run" in live.cli("send", "LIF", "and then").stdout
+    assert live.cli("wait", "life", "--timeout", "0.1s", check=False).returncode == 124
+    row = next(line for line in live.cli("list").stdout.splitlines() if "Life" in line)
+    assert run["subagent_id"] in row and "running" in row and "sh -c 'tail -n 1; sleep 60'" in row
+    with subprocess.Popen(
+        [*TASKAGENTS, "logs", "-f", "life"], env=live.env(), stdout=subprocess.PIPE
+    ) as logs:
+        until(lambda: logs.stdout.readline() == b"turn left\n")
+        assert "cleared 1 follow-up" in live.cli("kill", "last").stdout
+        assert logs.wait() == 0
+    assert live.cli("wait", run["id"], check=False).returncode == 137
+    assert live.cli("steer", "life", "again", check=False).returncode == 4
+    assert json.loads(live.cli("retry", "life", "--json").stdout)["cause"] == "retry"
+    assert "steered" in live.cli("info", "life").stdout
+    assert json.loads(live.cli("kill", "all", "--json").stdout)["outcome"] == "killed"
+
+
+def test_workers_and_doctor_report_a_healthy_fleet(live):
+    assert "0/64" in live.cli("workers").stdout
+    findings = {each["check"]: each["status"] for each in json.loads(live.cli("doctor", "--json").stdout)}
+    assert findings == {
+        **dict.fromkeys(("kill", "redis", "eviction", "memory", "workers"), "ok"),
+        "persistence": "warn",
+    }
+
+
+def test_doctor_fails_without_a_worker(fleet):
+    done = fleet.cli("doctor", check=False)
+    assert done.returncode == 1 and "taskagents worker" in done.stdout
+
+
+def test_a_terminal_gets_a_spinner_and_no_escapes_from_a_run(live):
+    run = live.bash(r"printf 'a\033]0;title\007b\033[2Jc'; sleep 60", "\x1b]0;title\x07[red]")
+    assert "waiting for" in on_a_terminal(live, "wait", run.id, "--timeout", "1s")
+    assert on_a_terminal(live, "logs", run.id) == "abc\r\n"
+    for screen in (on_a_terminal(live, "list"), on_a_terminal(live, "info", run.id)):
+        assert "\x1b]" not in screen and "\x07" not in screen
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "code", "cause"),
+    [
+        (["kill", "nobody"], {}, 3, "no subagent matches 'nobody'"),
+        (["spawn", "--"], {}, 2, "command is empty"),
+        (["run", "ls"], {}, 2, "after --"),
+        (["spawn", "--idle-timeout", "soon", "--", "x"], {}, 2, "not a duration"),
+        (["list", "--state", "asleep"], {}, 2, "state must be one of"),
+        (["list"], {"lease": "long"}, 2, "TASKAGENTS_LEASE"),
+        (["worker", "--slots", "0"], {}, 2, "slots"),
+        (["--url", "redis://:s3cret@a:b", "list"], {}, 2, "bad Redis URL"),
+        (["list", "--url", "redis://:s3cret@127.0.0.1:PORT"], {"timeout": 0.1}, 69, "cannot reach Redis"),
+    ],
+)
+def test_bad_input_gets_one_line(fleet, arguments, settings, code, cause):
+    done = fleet.cli(*(word.replace("PORT", str(free_port())) for word in arguments), check=False, **settings)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (code, "", 1)
+    assert cause in done.stderr and "s3cret" not in done.stderr
+
+
+def test_targets_as_people_write_them(fake):
+    def find(word, client=fake):
+        return finish(resolve(client._verbs._session, word))
+
+    old, build, built, other = (
+        fake.spawn(command=["x"], label=label, owner=owner)
+        for label, owner in [("Build", "a"), ("build", "a"), ("Built Straße", "a"), ("other", "b")]
+    )
+    with pytest.raises(AmbiguousTarget, match=f"{old.subagent_id}.*Build"):
+        find("BUILD")
+    fake.finish(old.id)
+    assert find("BUILD") == build.subagent_id
+    assert find("built strasse") == find("3") == find("#3") == find(built.id[:8]) == built.subagent_id
+    assert find(old.id.upper()) == old.id
+    assert find("last") == find("1", fake.scoped("b")) == other.subagent_id
+    for ambiguous in ("buil", "1"):
+        with pytest.raises(AmbiguousTarget):
+            find(ambiguous)
+    for unknown in ("build", build.id, "2"):
+        with pytest.raises(NotFound):
+            find(unknown, fake.scoped("b"))

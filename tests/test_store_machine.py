@@ -1,0 +1,166 @@
+"""Any order of calls, each perhaps repeated as after a lost reply, keeps guarantees 2, 4 and 5."""
+
+import json
+import secrets
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    Bundle,
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from taskagents import AlreadyKilled, AsyncClient, Client, LimitExceeded, StillRunning
+from taskagents._session import Session
+from taskagents._settings import Settings
+from taskagents._store import Address, BlockingLink, Store, finish
+from taskagents.testing import _FakeAddress
+
+WORKER = {
+    **{
+        "id": "w",
+        "name": "w",
+        "host": "h",
+        "slots": 2,
+        "queues": ["default"],
+        "agents": [],
+        "commands": True,
+    },
+    **{"lease": 10**9, "patience": 10**9},
+}
+ACTIVE = ("queued", "running", "stopping")
+
+
+class Stuttering(Store):
+    twice = False
+
+    async def run(self, name, /, *attachments, **input):
+        if self.twice:
+            await super().run(name, *attachments, **input)
+        return await super().run(name, *attachments, **input)
+
+
+class Machine(RuleBasedStateMachine):
+    subagents = Bundle("subagents")
+
+    def __init__(self, address):
+        super().__init__()
+        self.store = Stuttering(address, f"m{secrets.token_hex(6)}", BlockingLink, 5)
+        self.client = Client._over(AsyncClient._over(Session(self.store, Settings())))
+        self.ids, self.endings = [], {}
+        self.trees = {}  # the worker's side: subagent -> the run whose process lives
+        self.started, self.doomed = set(), set()
+        self.owed, self.messages = {}, 0  # subagent -> the steer messages that its next run must get
+        self.expected()
+
+    def script(self, name, **input):
+        return finish(self.store.run(name, **input))
+
+    def expected(self):
+        fields = list(self.script("heartbeat", worker=WORKER, retention=10**12)["runs"])
+        return dict(zip(fields[::2], fields[1::2], strict=True))
+
+    def runs(self, subagent):
+        return self.client.subagent(subagent).runs
+
+    @initialize(target=subagents, twice=st.booleans())
+    def begin_with_a_running_run(self, twice):
+        self.store.twice = twice
+        self.deliver_every_message(subagent := self.spawn(), report=True)
+        return subagent
+
+    @precondition(lambda self: len(self.ids) < 3)
+    @rule(target=subagents)
+    def spawn(self):
+        self.ids.append(self.client.spawn(command=["x"]).subagent_id)
+        assert len(self.client.list()) == len(self.ids)
+        return self.ids[-1]
+
+    @rule(subagent=subagents, report=st.booleans())
+    def deliver_every_message(self, subagent, report):
+        for run in self.runs(subagent):
+            claim, attached = self.script(
+                "claim", run=run.id, worker="w", token=secrets.token_hex(4), folder="/"
+            )
+            if claim:
+                assert run.id not in self.started | self.doomed
+                assert subagent not in self.trees
+                got = [text.decode() for text in attached[1 : 1 + claim["messages"]]]
+                owed = self.owed.get(subagent, [])
+                assert [text for text in got if text in owed] == owed and len(set(got)) == len(got)
+                self.started.add(run.id)
+                self.trees[subagent] = run.id
+                if report:
+                    self.script("report", run=run.id, run_facts={"pid": 1})
+
+    @rule(subagent=subagents, state=st.sampled_from(["succeeded", "failed"]), exits_first=st.booleans())
+    def end_the_tree(self, subagent, state, exits_first):
+        if run_id := self.trees.pop(subagent, None):
+            signalled = self.expected()[run_id] != "running" and not exits_first
+            self.script("report", run=run_id, ending={"state": state, "interrupted": signalled})
+            stopped = "killed" if run_id in self.doomed else "steered"
+            assert self.client.get(run_id).state == (stopped if signalled else state)
+
+    @rule(subagent=subagents)
+    def kill(self, subagent):
+        self.doomed |= {run.id for run in self.runs(subagent) if not run.done}
+        result = self.client.kill(subagent, wait=False)
+        assert (result.outcome == "requested") == (subagent in self.trees)
+
+    @rule(subagent=subagents, verb=st.sampled_from(["steer", "send", "retry"]))
+    def instruct(self, subagent, verb):
+        self.messages += 1
+        message, before = json.dumps(self.messages), len(self.runs(subagent))
+        arguments = {"steer": {"message": message, "wait": False}, "send": {"message": message}, "retry": {}}[
+            verb
+        ]
+        try:
+            run = getattr(self.client, verb)(subagent, **arguments)
+        except (AlreadyKilled, StillRunning, LimitExceeded):
+            assert len(self.runs(subagent)) == before
+            return
+        assert not run.done and len(self.runs(subagent)) <= before + 1
+        if verb == "steer":
+            self.owed.setdefault(subagent, []).append(message)
+            assert subagent not in self.trees or self.expected()[self.trees[subagent]] != "running"
+
+    @invariant()
+    def the_guarantees_hold(self):
+        expected, queued = self.expected(), 0
+        for subagent in self.client.list():
+            active = [run for run in subagent.runs if run.state in ACTIVE]
+            pending = [run for run in subagent.runs if run.state == "pending"]
+            assert len(active) <= 1 and (active or not pending)
+            assert subagent.state == subagent.current.state
+            if tree := self.trees.get(subagent.id):
+                assert [run.id for run in active] == [tree]
+                assert tree not in self.doomed or expected[tree] != "running"
+            queued += len(active)
+            for run in subagent.runs:
+                if run.done or run.id in self.endings:
+                    assert self.endings.setdefault(run.id, run) == run
+        assert len(expected) == min(queued, WORKER["slots"])
+
+    def teardown(self):
+        self.client.close()
+
+
+@pytest.mark.parametrize("kind", ["fakeredis", "redis"])
+def test_the_store_holds_its_guarantees(kind, server):
+    run_state_machine_as_test(
+        lambda: Machine(Address(server.url) if kind == "redis" else _FakeAddress()),
+        settings=settings(
+            max_examples=100 if kind == "redis" else 15,
+            stateful_step_count=40,
+            derandomize=True,
+            database=None,
+            deadline=None,
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
