@@ -134,7 +134,9 @@ class AsyncLink:
         loop = asyncio.get_running_loop()
         connections = self._by_loop.get(loop)
         if connections is None or connections.pid != os.getpid():
-            connections = _Connections(self._make_pool(asynchronous=True, socket_timeout=None), asyncio.Semaphore(MAX_CONNECTIONS))
+            connections = _Connections(
+                self._make_pool(asynchronous=True, socket_timeout=None), asyncio.Semaphore(MAX_CONNECTIONS)
+            )
             alive = {other: held for other, held in self._by_loop.items() if not other.is_closed()}
             self._by_loop = {**alive, loop: connections}
         async with connections.gate:

@@ -1,7 +1,6 @@
 """The Celery app. It never becomes the current app, and reads nothing from CELERY_* variables."""
 
 import sys
-from functools import cache
 from typing import Any
 
 from celery import Celery, bootsteps
@@ -11,19 +10,12 @@ from celery.worker.consumer import Consumer as StockConsumer
 from kombu import Queue
 
 from taskagents import InvalidInput, TaskAgentsError
-from taskagents._local import paths
-from taskagents._settings import Settings, load_settings
+from taskagents._settings import load_settings
 from taskagents._store import Address
 from taskagents_worker import _control, _transport
 from taskagents_worker._pool import TASK_NAME, Pool
 from taskagents_worker._reporter import log
-
-
-@cache
-def _settings() -> Settings:
-    """With no URL set, Celery's own commands talk to the local stack."""
-    settings = load_settings()
-    return settings if settings.url else settings.model_copy(update={"url": paths(settings).url})
+from taskagents_worker._transport import process_settings
 
 
 def _strategy(task: Any, app: Celery, consumer: Any) -> Any:
@@ -48,7 +40,9 @@ class Join(bootsteps.Step):
     def create(self, worker: "Worker") -> None:
         if not isinstance(worker.pool, Pool):
             raise InvalidInput("taskagents needs its own pool; leave out -P")
-        settings = _settings().model_copy(update={"slots": worker.concurrency, "queues": worker.run_queues})
+        settings = process_settings().model_copy(
+            update={"slots": worker.concurrency, "queues": worker.run_queues}
+        )
         worker.pool.attach(settings, worker.hostname)
         worker.app.amqp.queues.select_add(
             Queue(f"worker.{worker.pool.supervisor.worker['id']}", no_declare=True)
@@ -67,7 +61,7 @@ class Worker(StockWorker):
             raise SystemExit(2 if isinstance(error, InvalidInput) else 69) from None
 
     def on_before_init(self, **kwargs: Any) -> None:
-        self.hostname = _settings().name or self.hostname
+        self.hostname = process_settings().name or self.hostname
         _control.install()
         super().on_before_init(**kwargs)
 
@@ -86,11 +80,10 @@ class Worker(StockWorker):
 
 class App(Celery):
     def _connection(self, url: Any, *args: Any, **options: Any) -> Any:
-        address = Address(_settings().url or "")
-        # Behind a function, because `celery inspect stats` prints the transport options.
-        transport_options = {**self.conf.broker_transport_options, "address": lambda: address}
         return _transport.Connection(
-            transport=_transport.Transport, hostname=address.where, transport_options=transport_options
+            transport="taskagents_worker._transport:Transport",
+            hostname=str(Address(process_settings().url or "")),
+            transport_options=self.conf.broker_transport_options,
         )
 
     def Worker(self, **options: Any) -> Worker:
@@ -99,7 +92,7 @@ class App(Celery):
 
 def _configuration() -> dict[str, Any]:
     try:
-        settings = _settings()
+        settings = process_settings()
         Address(settings.url or "")
     except TaskAgentsError as error:
         raise SystemExit(f"taskagents: {error}") from None
@@ -110,7 +103,7 @@ def _configuration() -> dict[str, Any]:
         "broker_channel_error_retry": True,
         "accept_content": ["json"],
         "worker_pool": "taskagents_worker._pool:Pool",
-        "worker_consumer": Consumer,
+        "worker_consumer": f"{__name__}:Consumer",
         "worker_concurrency": settings.slots,
         "worker_prefetch_multiplier": 0,
         "worker_enable_prefetch_count_reduction": False,

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from celery.concurrency.base import BasePool
@@ -24,6 +25,7 @@ class ActiveRun:
     """What `celery inspect` and Flower need of a request."""
 
     name = TASK_NAME
+    task = SimpleNamespace(acks_late=False)
 
     def __init__(self, run_id: str, hostname: str, pid: int | None) -> None:
         self.id = run_id

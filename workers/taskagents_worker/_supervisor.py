@@ -97,7 +97,9 @@ class Supervisor:
         return {job.id: job.keeper.pid for job in self._jobs.values() if job.keeper and job.keeper.pid}
 
     def offer(self, run_id: str) -> None:
-        if run_id not in self._jobs and not self.worker.get("closing"):
+        if self._keepers.lease_lapsed:
+            self._beat_now.set()  # which renews the lease, and offers the run again
+        elif run_id not in self._jobs and not self.worker.get("closing"):
             job = self._jobs[run_id] = Job(run_id, self._site)
             self._start(self._run(job))
 

@@ -5,13 +5,23 @@ an application on the same host can't redirect it.
 """
 
 import contextlib
+from functools import cache
 from typing import Any
 
 import kombu
 import redis
 from kombu.transport import redis as stock
 
+from taskagents._local import paths
+from taskagents._settings import Settings, load_settings
 from taskagents._store import Address
+
+
+@cache
+def process_settings() -> Settings:
+    """With no URL set, Celery's own commands talk to the local stack."""
+    settings = load_settings()
+    return settings if settings.url else settings.model_copy(update={"url": paths(settings).url})
 
 
 class Channel(stock.Channel):
@@ -22,7 +32,7 @@ class Channel(stock.Channel):
     health_check_interval = 5
 
     def _get_pool(self, asynchronous: bool = False) -> Any:
-        address: Address = self.connection.client.transport_options["address"]()
+        address = Address(process_settings().url or "")
         self.keyprefix_fanout = self.keyprefix_fanout.format(db=address.db)
         pool, channel = address.pool(health_check_interval=self.health_check_interval), self
 
@@ -36,10 +46,17 @@ class Channel(stock.Channel):
             pool.connection_class = Polled
         return pool
 
+    def _size(self, queue: str) -> Any:
+        return self._create_client().llen(queue)  # kombu's is a transaction, which a full Redis refuses
+
     def _queue_bind(self, *binding: Any) -> None:
         # Revokes come by pub/sub and need no stored binding, so a full Redis must not stop them.
         with contextlib.suppress(redis.OutOfMemoryError):
             super()._queue_bind(*binding)
+
+    def _refresh_bindings(self, queues: Any) -> None:
+        with contextlib.suppress(redis.OutOfMemoryError):
+            super()._refresh_bindings(queues)
 
 
 class Transport(stock.Transport):

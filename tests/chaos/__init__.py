@@ -1,0 +1,1 @@
+"""A seeded chaos run: `python -m chaos --help`, from the tests folder."""

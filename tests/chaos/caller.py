@@ -1,0 +1,91 @@
+"""One of the clients: `python -m chaos.caller FOLDER SEED`. It notes each call before and after."""
+
+import dataclasses
+import fcntl
+import json
+import os
+import random
+import sys
+import time
+from pathlib import Path
+
+from taskagents import AsyncClient, Client, KillResult, TaskAgentsError
+
+VICTIM = str(Path(__file__).with_name("victim.sh"))
+VERBS = {"spawn": 25, "child": 8, "steer": 27, "send": 15, "kill": 20, "retry": 5}
+
+
+def held(lock_path):
+    with open(lock_path, "a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        return False
+
+
+class Caller:
+    def __init__(self, folder, seed):
+        self.folder, self.seed, self.random = folder, seed, random.Random(seed)
+        self.client = Client(timeout=20)
+        self._notes = os.open(folder / "calls", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+    def note(self, **fields):
+        os.write(self._notes, json.dumps({"at": time.time(), **fields}).encode() + b"\n")
+
+    def spawn(self, client):
+        return client.spawn(
+            command=["bash", VICTIM, str(self.folder), self.random.choice(["0.1", "0.5", "2"])]
+        )
+
+    def call(self, verb, target, message):
+        stop = {"grace": 0.05, "wait": self.random.random() < 0.7, "timeout": 1.5}
+        if verb == "spawn":
+            return self.spawn(self.client), False
+        if verb == "child":
+            inside = dataclasses.replace(self.client._verbs._session, caller=self.client.get(target).id)
+            return self.spawn(Client._over(AsyncClient._over(inside))), False
+        if verb == "steer":
+            return self.client.steer(target, message, **stop), stop["wait"]
+        if verb == "kill":
+            return self.client.kill(target, **stop), stop["wait"]
+        return (self.client.send(target, message) if verb == "send" else self.client.retry(target)), False
+
+    def one(self, name):
+        # All callers draw on the same few subagents, so that their calls collide.
+        recent = self.client.list(limit=12)
+        verb = self.random.choices(list(VERBS), VERBS.values())[0] if recent else "spawn"
+        target = self.random.choice(recent).id if verb != "spawn" else None
+        seen = [run for subagent in recent for run in subagent.runs]
+        self.note(call=name, verb=verb, target=target)
+        try:
+            result, confirmed = self.call(verb, target, f"<{name}>")
+        except TaskAgentsError as error:
+            self.note(reply=name, error=type(error).__name__)
+            return
+        runs = list(result.runs) if isinstance(result, KillResult) else [result]
+        # What the call has just promised to be dead, and what the records say is.
+        promised = [run.id for run in runs] if verb == "kill" else [result.replaces]
+        dead = [
+            *(promised if confirmed else []),
+            *(run.id for run in seen if run.done and not run.unconfirmed),
+        ]
+        self.note(
+            reply=name,
+            confirmed=confirmed,
+            runs=[run.id for run in runs],
+            survivors=[id for id in dead if id and held(self.folder / f"{id}.lock")],
+            endings={run.id: run.state for run in [*seen, *runs] if run.done},
+        )
+
+    def loop(self):
+        deadline, parent = time.monotonic() + 3600, os.getppid()
+        for number in range(100_000):
+            if time.monotonic() > deadline or os.getppid() != parent:
+                return
+            self.one(f"{self.seed}.{number}")
+            time.sleep(self.random.uniform(0, 0.05))
+
+
+if __name__ == "__main__":
+    Caller(Path(sys.argv[1]), sys.argv[2]).loop()

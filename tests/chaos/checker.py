@@ -1,0 +1,128 @@
+"""Judges a finished chaos run from the kernel's locks, the victims' journal and the callers' notes.
+
+The store is asked only for what it alone can show: its endings, its families, and the requests of
+callers that died before they heard a reply.
+"""
+
+import json
+import math
+from collections import Counter, defaultdict
+
+from chaos.caller import held
+
+
+def subagent_of(run_id):
+    return run_id.partition("-")[0]
+
+
+def read_calls(folder):
+    calls = {}
+    for note in map(json.loads, (folder / "calls").read_text().splitlines()):
+        if "call" in note:
+            calls[note["call"]] = note
+        else:
+            calls[note["reply"]] |= {**note, "at": calls[note["reply"]]["at"], "answered": note["at"]}
+    return calls
+
+
+class Checker:
+    def __init__(self, folder, client, lethal_faults):
+        """`lethal_faults` lists (worker, from, to): when that worker's runs may rightly have died."""
+        self.folder, self.client, self.lethal_faults = folder, client, lethal_faults
+        self.calls = read_calls(folder)
+        self.journal = [line.split() for line in (folder / "journal").read_text().splitlines()]
+        self.starts = {run: (float(at), worker) for what, run, at, worker in self.journal if what == "start"}
+        self.subagents, after = {}, None
+        while page := client.list(limit=1000, after=after):
+            self.subagents |= {each.id: each for each in page}
+            if not (after := page.next):
+                break
+        self.runs = {run.id: run for each in self.subagents.values() for run in each.runs}
+        self.stops = defaultdict(list)
+        for call in self.calls.values():
+            if call["verb"] in ("kill", "steer"):
+                self.stops[call["target"]].append(call)
+
+    def stop_asked(self, run_id, after, verbs=("kill", "steer")):
+        """Whether some call that was not over by that time may rightly have stopped the run."""
+        subagent = subagent_of(run_id)
+        while subagent:
+            for call in self.stops[subagent]:
+                over = call["answered"] if call.get("confirmed") else math.inf
+                own_replacement = call["verb"] == "steer" and run_id in call.get("runs", ())
+                if call["verb"] in verbs and over > after and not own_replacement:
+                    return True
+            subagent, verbs = self.subagents[subagent].parent, ("kill",)
+        return False
+
+    def struck(self, worker, start, end):
+        return any(name == worker and since < end and start < to for name, since, to in self.lethal_faults)
+
+    def survivors(self):
+        noted = {run for call in self.calls.values() for run in call.get("survivors", ())}
+        return noted | {lock.stem for lock in self.folder.glob("*-*.lock") if held(lock)}
+
+    def overlaps(self):
+        return {run for what, run, *_ in self.journal if what == "overlap"}
+
+    def double_starts(self):
+        return {
+            run
+            for run, n in Counter(run for what, run, *_ in self.journal if what == "start").items()
+            if n > 1
+        }
+
+    def wrong_victims(self):
+        finished = {run for what, run, *_ in self.journal if what == "end"}
+        return {
+            run
+            for run, (at, worker) in self.starts.items()
+            if run not in finished and not self.stop_asked(run, at) and not self.struck(worker, at, at + 3)
+        }
+
+    def lost_requests(self):
+        lost = {run.id for run in self.runs.values() if not run.done or run.unconfirmed}
+        for name, call in self.calls.items():
+            runs = call.get("runs", [])
+            if call["verb"] == "steer" and not runs and call.get("error") in (None, "StopUnconfirmed"):
+                runs = [
+                    event.run_id for event in self.client.events(call["target"]) if event.text == f"<{name}>"
+                ]
+            if call["verb"] == "kill":
+                late = call.get("confirmed") and any(
+                    self.starts.get(run, [0])[0] > call["answered"] for run in runs
+                )
+                lost |= {name} if late else set()
+            elif runs and not self.carried_out(name, call, runs[0]):
+                lost.add(name)
+        return lost
+
+    def carried_out(self, name, call, run_id):
+        stdin, run = self.folder / f"{run_id}.stdin", self.runs.get(run_id)
+        if stdin.exists() and (call["verb"] not in ("steer", "send") or f"<{name}>" in stdin.read_text()):
+            return True
+        if (
+            run
+            and run.started_at
+            and self.struck(run.worker, run.started_at.timestamp(), run.ended_at.timestamp())
+        ):
+            return True
+        cut_short = not any(what == "end" and run == run_id for what, run, *_ in self.journal)
+        return bool(run) and cut_short and self.stop_asked(run_id, call["at"])
+
+    def changed_endings(self):
+        seen = (
+            (run, state) for call in self.calls.values() for run, state in call.get("endings", {}).items()
+        )
+        return {run for run, state in seen if run not in self.runs or self.runs[run].state != state}
+
+    def verdict(self):
+        kinds = (
+            "survivors",
+            "overlaps",
+            "double_starts",
+            "wrong_victims",
+            "lost_requests",
+            "changed_endings",
+        )
+        return {kind: sorted(getattr(self, kind)()) for kind in kinds}

@@ -1,0 +1,207 @@
+"""Runs the callers against three workers, and breaks things."""
+
+import contextlib
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+
+from chaos.checker import Checker
+from support.needs import ROOT
+from support.proxy import Proxy
+from support.servers import Fleet, Redis
+from support.waiting import until
+
+LEASE = 10
+FAULTS = {
+    "kill_worker": 2,
+    "kill_worker_and_keepers": 1,
+    "freeze_worker": 2,
+    "freeze_worker_past_its_lease": 0.5,
+    "kill_keeper": 3,
+    "freeze_keeper": 3,
+    "kill_caller": 3,
+    "drop_messages": 3,
+    "double_messages": 3,
+    "lose_replies": 3,
+    "restart_redis": 2,
+}
+# For showing that the checker can fail: a stop is recorded as done without the proof of death.
+BROKEN_GUARDS = {
+    "lib/kill.lua": ("if run and unclaimed(run) then", "if run then begin(run); run.state = 'stopping'"),
+    "steer.lua": (
+        "if active and unclaimed(active) then\n",
+        "if active then begin(active); active.state = 'stopping'\n",
+    ),
+}
+
+
+def broken_copy(folder):
+    shutil.copytree(ROOT / "taskagents", folder / "taskagents")
+    for name, (guard, without) in BROKEN_GUARDS.items():
+        script = folder / "taskagents/_store/lua" / name
+        assert guard in script.read_text()
+        script.write_text(script.read_text().replace(guard, without))
+    return folder
+
+
+class Storm:
+    def __init__(self, folder, seed, server, proxy, fleet, broken):
+        self.folder, self.seed, self.server, self.proxy, self.fleet = folder, seed, server, proxy, fleet
+        self.random, self.faults, self.lethal = random.Random(seed), Counter(), []
+        path = [*([broken_copy(folder / "broken")] if broken else []), ROOT / "tests"]
+        self.env = {"PYTHONPATH": ":".join(map(str, path))}
+        self.workers = {name: self.new_worker(name) for name in ("w1", "w2", "w3")}
+        self.thaws, self.callers, self.callers_started = {}, [], 0
+
+    def new_worker(self, name):
+        return self.fleet.worker(name, wait=False, lease=LEASE, slots=8, env=self.env, url=self.proxy.url)
+
+    def new_caller(self):
+        self.callers_started += 1
+        argv = [
+            sys.executable,
+            "-P",
+            "-m",
+            "chaos.caller",
+            self.folder,
+            f"{self.seed}.{self.callers_started}",
+        ]
+        self.callers.append(subprocess.Popen(argv, env=self.fleet.env(url=self.proxy.url) | self.env))
+
+    def some_worker(self):
+        up = {each.pid for each in self.fleet.client.workers()}
+        frozen = {name for name, thaw in self.thaws.items() if thaw.is_alive()}
+        ready = [each for name, each in self.workers.items() if each.pid in up and name not in frozen]
+        return self.random.choice(ready) if len(ready) > 1 else None
+
+    def some_keeper(self, worker):
+        busy = [each for each in worker.warden.children() if each.children()]
+        return self.random.choice(busy) if busy else None
+
+    def kill_worker(self, worker, others=()):
+        began = time.time()
+        worker.kill()
+        for process in others:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        worker.wait()
+        self.lethal.append((worker.name, began, time.time() + 0.5))
+        self.workers[worker.name] = self.new_worker(worker.name)
+
+    def kill_worker_and_keepers(self, worker):
+        self.kill_worker(worker, [worker.warden, *worker.warden.children()])
+
+    def freeze_worker(self, worker, seconds=1):
+        worker.send_signal(signal.SIGSTOP)
+        self.thaws[worker.name] = threading.Timer(seconds, worker.send_signal, [signal.SIGCONT])
+        self.thaws[worker.name].start()
+
+    def freeze_worker_past_its_lease(self, worker):
+        self.lethal.append((worker.name, time.time(), time.time() + LEASE * 1.5 + 3))
+        self.freeze_worker(worker, LEASE * 1.5)
+
+    def kill_keeper(self, worker):
+        if not (keeper := self.some_keeper(worker)):
+            return False
+        began = time.time()
+        keeper.kill()
+        self.lethal.append((worker.name, began, time.time() + 0.5))
+
+    def freeze_keeper(self, worker):
+        return bool(keeper := self.some_keeper(worker)) and keeper.suspend()
+
+    def kill_caller(self, _):
+        caller = self.callers.pop(self.random.randrange(len(self.callers)))
+        assert caller.poll() is None, "a caller crashed"
+        caller.kill()
+        caller.wait()
+        self.new_caller()
+
+    def meddle(self, action, kinds, share):
+        dice, before = random.Random(self.random.random()), self.proxy.meddled
+        self.proxy.decide = lambda kind, _: action if kind in kinds and dice.random() < share else None
+        time.sleep(0.5)
+        self.proxy.decide = lambda *_: None
+        return self.proxy.meddled > before
+
+    def drop_messages(self, _):
+        return self.meddle("drop", ("task", "revoke"), 0.7)
+
+    def double_messages(self, _):
+        return self.meddle("double", ("task", "revoke"), 0.7)
+
+    def lose_replies(self, _):
+        return self.meddle("drop", ("reply",), 0.1)
+
+    def restart_redis(self, _):
+        self.server.process.kill()
+        self.server.process.wait()
+        self.server.start()
+
+    def operations(self):
+        with contextlib.suppress(FileNotFoundError):
+            return (self.folder / "calls").read_bytes().count(b'"call"')
+        return 0
+
+    def rage(self, operations, faults, seconds):
+        for worker in self.workers.values():
+            self.fleet.await_worker(worker)
+        deadline = time.monotonic() + seconds
+        try:
+            for _ in range(4):
+                self.new_caller()
+            while time.monotonic() < deadline and (
+                self.operations() < operations or self.faults.total() < faults
+            ):
+                time.sleep(self.random.uniform(0.4, 1.4))
+                fault = self.random.choices(list(FAULTS), FAULTS.values())[0]
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    if (
+                        faults
+                        and (worker := self.some_worker())
+                        and getattr(self, fault)(worker) is not False
+                    ):
+                        self.faults[fault] += 1
+        finally:
+            for caller in self.callers:
+                caller.kill()
+                caller.wait()
+            for thaw in self.thaws.values():
+                thaw.join()
+        # Nothing is killed now: whatever was recorded must run its course unaided.
+        with contextlib.suppress(AssertionError):
+            unfinished = ("pending", "queued", "running", "stopping")
+            until(
+                lambda: not any(self.fleet.client.list(state=state, limit=1) for state in unfinished),
+                timeout=120,
+            )
+        for worker in self.workers.values():
+            self.fleet.await_worker(worker)
+
+
+def run(folder: Path, *, seed, operations, faults, seconds, broken=False):
+    # Redis then writes each change to the file before it replies, so SIGKILL loses none.
+    with (
+        Redis("--appendonly", "yes", "--appendfsync", "no") as server,
+        Proxy(server) as proxy,
+        Fleet(server.url, folder) as fleet,
+    ):
+        storm = Storm(folder, seed, server, proxy, fleet, broken)
+        storm.rage(operations, faults, seconds)
+        checker = Checker(folder, fleet.client, storm.lethal)
+        return {
+            "operations": storm.operations(),
+            "faults": dict(storm.faults),
+            "processes_started": len(checker.starts),
+            "children": sum(bool(each.parent) for each in checker.subagents.values()),
+            "states": dict(Counter(str(run.state) for run in checker.runs.values())),
+            "violations": checker.verdict(),
+        }
