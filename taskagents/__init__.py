@@ -21,6 +21,7 @@ from taskagents._errors import (
 from taskagents._models import (
     Event,
     KillResult,
+    Notice,
     Page,
     Process,
     Run,
@@ -46,6 +47,7 @@ __all__ = [
     "LimitExceeded",
     "NotAllowed",
     "NotFound",
+    "Notice",
     "Page",
     "Process",
     "Run",

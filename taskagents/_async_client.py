@@ -6,6 +6,7 @@ import builtins
 import contextlib
 import dataclasses
 import json
+import math
 import sys
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -15,7 +16,18 @@ from taskagents import _checks as check
 from taskagents import _events
 from taskagents._checks import Argument, Duration
 from taskagents._errors import InvalidInput, StoreUnavailable, WaitTimeout
-from taskagents._models import Event, KillResult, Page, Permissions, Run, State, Subagent, Worker, on_its_way
+from taskagents._models import (
+    Event,
+    KillResult,
+    Notice,
+    Page,
+    Permissions,
+    Run,
+    State,
+    Subagent,
+    Worker,
+    on_its_way,
+)
 from taskagents._session import Session, repeatable
 from taskagents._settings import load_settings
 from taskagents._spec import checked_spec, new_record
@@ -85,6 +97,7 @@ class AsyncClient:
         model: str | None = None,
         permissions: Permissions | None = None,
         agent_args: Sequence[str] | None = None,
+        delegate: bool = False,
         queue: str | None = None,
         host: str | None = None,
         owner: str | None = None,
@@ -104,6 +117,7 @@ class AsyncClient:
             model=model,
             permissions=permissions,
             agent_args=agent_args,
+            delegate=delegate or None,
             queue=queue,
             host=host,
             run_timeout=run_timeout,
@@ -190,12 +204,12 @@ class AsyncClient:
         view = await session.ask(
             "steer", message, force=force, interval=session.steer_interval, until=until, **call, **request
         )
-        return await self._see_replaced(view, until) if wait else replies.run(view)
+        return await self._see_replaced(view, until, force) if wait else replies.run(view)
 
-    async def _see_replaced(self, view: dict[str, Any], until: float) -> Run:
+    async def _see_replaced(self, view: dict[str, Any], until: float, force: bool) -> Run:
         session, run = self._session, replies.run(view)
         if "behind" in view:
-            await session.confirm_dead([replies.run(view["behind"])], until)
+            await session.confirm_dead([replies.run(view["behind"])], until, force)
             with contextlib.suppress(StoreUnavailable):
                 [run] = await session.runs([run.id], follow=False, until=until)
 
@@ -265,12 +279,14 @@ class AsyncClient:
 
         For a subagent's id, waits for its newest run.
         """
-        until = _deadline(timeout)
+        until, last = _deadline(timeout), None
         while True:
             [run] = [run async for run in self._completed([check.target(target)], until)]
-            cleared = run.error and run.error.code == "cleared"
-            if not (cleared and target == run.subagent_id):
+            # If that newest run was a follow-up that got cleared, another is now the newest.
+            cleared = run.error and run.error.code == "cleared" and target == run.subagent_id
+            if not cleared or run.id == last:
                 return run
+            last = run.id
 
     def as_completed(self, targets: Iterable[str], *, timeout: Duration | None = None) -> AsyncIterator[Run]:
         """What wait() would return for each target, in the order in which they end."""
@@ -310,6 +326,32 @@ class AsyncClient:
         _events.position(after)
         checked = None if target is None else check.target(target)
         return _events.read(self._session, checked, _owner(owner), after, follow)
+
+    async def inbox(
+        self,
+        *,
+        owner: str | None = None,
+        consumer: str | None = None,
+        limit: int = 100,
+        timeout: Duration | None = 0,
+    ) -> builtins.list[Notice]:
+        """The notices of finished runs that await an `ack`, oldest first. Waits up to `timeout` for one.
+
+        Notices given to a `consumer` are kept from other consumers for 30 seconds.
+        """
+        until, session = _deadline(timeout), self._session
+        query: dict[str, Any] = {"owner": _owner(owner), "limit": check.integer("limit", limit, 1, 200)}
+        query["consumer"] = None if consumer is None else check.line("consumer", consumer)
+        reply = await session.ask("inbox", **query)
+        with session.store.watch([reply["topic"]]) as watch:
+            while not reply["runs"] and (now := time.monotonic()) < until:
+                await watch.wait(min(until, now + reply.get("free_in", math.inf) / 1000))
+                reply = await session.ask("inbox", until=max(until, time.monotonic() + 1), **query)
+        return [*map(replies.notice, reply["runs"])]
+
+    async def ack(self, notice_id: str) -> None:
+        """Takes a notice out of the inbox. A repeat does nothing."""
+        await self._session.ask("ack", notice=check.target(notice_id))
 
     async def workers(self) -> builtins.list[Worker]:
         reply = await self._session.ask("workers")

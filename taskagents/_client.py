@@ -92,6 +92,8 @@ class Client:
     as_completed = _iterating(AsyncClient.as_completed)
     output = _blocking(AsyncClient.output)
     events = _iterating(AsyncClient.events)
+    inbox = _blocking(AsyncClient.inbox)
+    ack = _blocking(AsyncClient.ack)
     workers = _blocking(AsyncClient.workers)
     drain = _blocking(AsyncClient.drain)
     undrain = _blocking(AsyncClient.undrain)

@@ -172,13 +172,24 @@ def stop(settings: Settings) -> bool:
     with _in_charge(where):
         for server in [*(file.stem for file in where.folder.glob("worker-*.pid")), "redis"]:
             if pid := running_pid(where, server):
-                stopped = True
+                stopped, process = True, _holder(pid, where.folder / f"{server}.pid")
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    _end(psutil.Process(pid), signal.SIGTERM if server == "redis" else signal.SIGQUIT)
+                    _end(process, signal.SIGTERM if server == "redis" else signal.SIGQUIT)
         where.socket.unlink(missing_ok=True)
         if where.socket.parent != where.folder:
             where.socket.parent.rmdir()
     return stopped
+
+
+def _holder(pid: int, pid_file: Path) -> "psutil.Process":
+    """In a home that is shared with a container or another host, the pid may not be one of ours."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if os.path.realpath(pid_file) in (file.path for file in process.open_files()):
+            return process
+    raise TaskAgentsError(f"{pid_file} is held from another host or container; run down there")
 
 
 def _end(process: "psutil.Process", number: int) -> None:

@@ -134,6 +134,21 @@ class Event(_Model):
     at: datetime
 
 
+class Notice(_Model):
+    """That a run has ended. `id` is the same each time that it is delivered; `duration` is in seconds."""
+
+    id: str
+    run_id: str
+    subagent_id: str
+    owner: str
+    label: str | None = None
+    state: State
+    result: str | None = None
+    error: RunError | None = None
+    usage: Usage | None = None
+    duration: float | None = None
+
+
 class Process(_Model):
     pid: int
     ppid: int

@@ -22,8 +22,8 @@ def subagent_id(target: str) -> str:
     return target.partition("-")[0]
 
 
-def is_dead(run: Run) -> bool:
-    return run.done and not run.unconfirmed
+def is_dead(run: Run, force: bool) -> bool:
+    return run.done and (force or not run.unconfirmed)
 
 
 def repeatable(key: str | None, *call: object) -> dict[str, Any]:
@@ -82,10 +82,10 @@ class Session:
                 found = await self.runs(list(stale.values()), follow=follow, until=until)
                 fresh = list(zip(stale, found, strict=True))
 
-    async def confirm_dead(self, runs: Sequence[Run], until: float) -> list[Run]:
+    async def confirm_dead(self, runs: Sequence[Run], until: float, force: bool) -> list[Run]:
         dead: dict[int, Run] = {}
         try:
-            async for position, run in self.each_when(is_dead, runs, until):
+            async for position, run in self.each_when(lambda run: is_dead(run, force), runs, until):
                 dead[position] = run
         except StoreUnavailable as error:
             cause = str(error)
@@ -111,8 +111,8 @@ class Session:
             reply = await self.ask("kill", targets=batch, grace=grace, force=force, until=until, **request)
             found.update((view["id"], replies.run(view)) for view in reply["runs"])
             cleared += reply["cleared"]
-        runs = await self.confirm_dead(list(found.values()), until) if wait else list(found.values())
-        if not all(map(is_dead, runs)):
+        runs = await self.confirm_dead(list(found.values()), until, force) if wait else list(found.values())
+        if not all(is_dead(run, force) for run in runs):
             return KillResult(outcome="requested", runs=tuple(runs), cleared=cleared)
         killed = cleared or any(run.state == State.KILLED for run in runs)
         return KillResult(outcome="killed" if killed else "already_ended", runs=tuple(runs), cleared=cleared)

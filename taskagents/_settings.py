@@ -42,11 +42,16 @@ class Settings(BaseSettings):
     max_family: int = Field(default=64, ge=1)
     model_commands: bool = False
 
+    token: str | None = Field(default=None, repr=False)
+    read_token: str | None = Field(default=None, repr=False)
+
     name: Name | None = None
     host: Name | None = None
     slots: int = Field(default=16, ge=1, le=100_000)
     queues: Names = Field(default=["default"], min_length=1)
     commands: bool = True
+    offer: Annotated[list[Name] | None, NoDecode, BeforeValidator(_names)] = None
+    agents: dict[str, dict[str, Any]] = {}
     lease: Seconds = 120
     retention: Seconds = 7 * 86400
     run_output: ByteSize = Field(default=ByteSize(4 << 20), ge=1 << 10)

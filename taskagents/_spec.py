@@ -22,6 +22,7 @@ _OPTIONS: dict[str, Callable[[str, Any], Any]] = {
     "model": check.line,
     "permissions": lambda what, value: check.choice(what, value, get_args(Permissions)),
     "agent_args": check.arguments,
+    "delegate": lambda _, value: bool(value),
     "queue": check.name,
     "host": check.name,
     "run_timeout": lambda what, value: check.seconds(what, value, zero=False),
@@ -39,7 +40,7 @@ def checked_spec(prompt: object, **given: Any) -> dict[str, Any]:
         check.message(prompt, "an agent's prompt")
     elif not spec["command"] or not spec["command"][0]:
         raise InvalidInput("the command is empty")
-    elif for_agents := spec.keys() & {"model", "agent_args"}:
+    elif for_agents := spec.keys() & {"model", "agent_args", "delegate"}:
         raise InvalidInput(f"{min(for_agents)} is for an agent; a command takes its own arguments")
     if spec.get("cwd") == "":
         raise InvalidInput("cwd is empty; leave it out for a private folder")

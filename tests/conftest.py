@@ -3,7 +3,9 @@ import os
 import pytest
 
 from support import leaks
+from support.lab import Lab
 from support.servers import Fleet, Redis
+from support.web import Dashboard
 from taskagents.testing import FakeClient
 
 
@@ -55,3 +57,29 @@ def live(_standing):
 def fake():
     with FakeClient() as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def _lab(server, tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("lab")) as lab, Fleet(server.url, lab.home) as lab.fleet:
+        lab.worker(lab.fleet, queues="default,nightly")
+        yield lab
+
+
+@pytest.fixture
+def lab(_lab):
+    """A fleet whose worker offers the real agent CLIs."""
+    yield _lab
+    _lab.fleet.client.kill_all(grace=0)
+
+
+@pytest.fixture(scope="session")
+def _standing_dashboard(_standing):
+    with Dashboard(_standing) as dashboard:
+        yield dashboard
+
+
+@pytest.fixture
+def dashboard(_standing_dashboard, live):
+    """It serves the `live` fleet."""
+    return _standing_dashboard

@@ -16,6 +16,7 @@ from support.servers import CELERY, Fleet, Redis
 from support.waiting import alive, in_state, printed, until
 from taskagents import StopUnconfirmed
 from taskagents._store import finish
+from taskagents_worker._leftovers import is_dead
 
 LEASE = 6
 
@@ -207,7 +208,28 @@ def test_force_moves_a_subagent_off_a_host_that_is_gone(fleet):
     moved = fleet.client.wait(fleet.client.steer(run.id, "move", force=True, timeout=60).id)
     assert (moved.state, moved.host, fleet.client.get(run.id).state) == ("succeeded", "b", "lost")
     assert fleet.client.kill(written_off.id, force=True).outcome == "already_ended"
-    until(lambda: [each.host for each in fleet.client.workers()] == ["b"])
+    assert fleet.client.get(written_off.id).unconfirmed
+    frozen.send_signal(signal.SIGCONT)
+    until(lambda: not fleet.client.get(written_off.id).unconfirmed)
+
+
+def test_a_force_that_a_steer_cleared_is_not_the_steers_and_wait_still_ends(fleet):
+    frozen = fleet.worker(lease=LEASE)
+    run = fleet.started("sleep 60")
+    frozen.send_signal(signal.SIGSTOP)
+    fleet.client.send(run.id, "forced", force=True)
+    replacement = fleet.client.steer(run.id, "not forced", wait=False)
+    next(event for event in fleet.client.events(run.id, follow=True) if event.text == "lost")
+    assert fleet.client.get(replacement.id).state == "pending"
+    fleet.client.kill(run.id, wait=False)
+    assert fleet.client.wait(run.subagent_id).done
+
+
+def test_a_silent_namesake_that_cannot_be_seen_is_dead_only_after_its_lease():
+    me = {"host": "pod-0", "name": "w", "pid_space": "new"}
+    assert not is_dead(me | {"pid_space": "old"}, False, me)
+    assert is_dead(me | {"pid_space": "old"}, True, me)
+    assert not is_dead(me | {"pid_space": "old", "name": "other"}, True, me)
 
 
 def test_a_run_offered_to_a_frozen_worker_goes_to_another_and_runs_once(fleet, tmp_path):

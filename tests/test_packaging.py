@@ -35,7 +35,7 @@ def test_the_wheel_runs_the_main_job_away_from_the_checkout(tmp_path):
     assert sorted(path.name.partition("-")[0] for path in site.iterdir()) == ["taskagents"] * 2 + [
         "taskagents_worker"
     ]
-    assert (site / "taskagents/py.typed").exists()
+    assert (site / "taskagents/py.typed").exists() and (site / "taskagents/_web/static/app.js").exists()
     env = bare_env(tmp_path) | {"PYTHONPATH": str(site)}
     env["PATH"] += f":{Path(REDIS).parent}"
     program = "import taskagents, taskagents_worker as w; print(taskagents.__file__, w.__file__)"
@@ -67,6 +67,10 @@ def test_the_commands_in_compose_work_natively(compose, tmp_path):
         process = fleet.worker(argv=worker["command"], env=env)
         assert fleet.cli("run", "--", "echo", "hi").stdout == "hi\n"
         assert {each["status"] for each in json.loads(fleet.cli("doctor", "--json").stdout)} == {"ok"}
+        assert compose["dashboard"]["command"] == ["taskagents", "dashboard", "--host", "0.0.0.0"]
+        assert {port["host_ip"] for name in ("dashboard", "flower") for port in compose[name]["ports"]} == {
+            "127.0.0.1"
+        }
         process.terminate()
         assert process.wait(60) == 0
 

@@ -6,7 +6,7 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
@@ -20,15 +20,20 @@ STAND_IN = [sys.executable, "-I", str(Path(__file__).with_name("stand_in.py"))]
 
 
 @contextlib.contextmanager
-def own_stack() -> Iterator[Settings]:
+def own_stack(configure: Callable[[Path], object]) -> Iterator[Settings]:
     for name in [name for name in os.environ if name not in ("PATH", "LANG", "TERM", "PYTHONPATH")]:
         del os.environ[name]
     with tempfile.TemporaryDirectory(prefix="taskagents-demo-") as home:
+        configure(Path(home))
         settings = load_settings(home=home)
         try:
             yield _local.joined(settings, say=lambda _: None)
         finally:
             _local.stop(settings)
+
+
+def _offer_no_agents(home: Path) -> None:
+    (home / "config.toml").write_text("offer = []")
 
 
 def _heading(text: str) -> None:
@@ -55,7 +60,7 @@ def _expect(processes: dict[str, psutil.Process], *, alive: bool) -> None:
 
 def tour() -> None:
     print(f"Starting {'Redis' if _local.redis_program() else 'fakeredis'} and a Celery worker...")
-    with own_stack() as settings, client_for(settings) as client:
+    with own_stack(_offer_no_agents) as settings, client_for(settings) as client:
         _heading("1. spawn")
         run = client.spawn("Refactor the parser", command=STAND_IN, label="demo")
         first = _processes(client, run)

@@ -126,11 +126,3 @@ def doctor(json: Json = False) -> None:
     else:
         show.table(["", "CHECK", "FINDING"], findings, fit=False)
     raise typer.Exit(Exit.ERROR if any(finding.status == "fail" for finding in findings) else 0)
-
-
-@command("demo", shared="")
-def demo() -> None:
-    """Spawn, steer and kill a stand-in agent on a stack of its own, and show the processes."""
-    from taskagents._cli.demo import tour
-
-    tour()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from taskagents._models import UNFINISHED, Event, Process, Run, RunLoad, Subagent, Worker, total_usage
+from taskagents._models import UNFINISHED, Event, Notice, Process, Run, RunLoad, Subagent, Worker, total_usage
 
 GAP_INDEX = 999_999
 
@@ -12,6 +12,11 @@ GAP_INDEX = 999_999
 def run(view: dict[str, Any]) -> Run:
     view["done"] = view["state"] not in UNFINISHED
     return Run.model_validate(view)
+
+
+def notice(view: dict[str, Any]) -> Notice:
+    duration = (view["ended_at"] - view["started_at"]) / 1000 if "started_at" in view else None
+    return Notice.model_validate({**view, "run_id": view["id"], "duration": duration})
 
 
 def subagent(view: dict[str, Any], spec: dict[str, Any] | None = None) -> Subagent:

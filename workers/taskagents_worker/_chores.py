@@ -83,7 +83,7 @@ class Chores:
             other = found["record"]
             if other["id"] == me["id"]:
                 continue
-            if _leftovers.is_dead(other, found["reachable"], me):
+            if _leftovers.is_dead(other, found["expired"], me):
                 log.warning("settling the runs of worker %s, which died", other["name"])
                 await _leftovers.settle(self._store, other["id"])
             elif other["name"] == me["name"] and found["reachable"]:

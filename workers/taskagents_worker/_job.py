@@ -13,12 +13,14 @@ from taskagents._store import Store
 from taskagents._store.store import present
 from taskagents._text import show_duration
 from taskagents_worker import _leftovers
+from taskagents_worker._agent_program import AgentProgram
 from taskagents_worker._keeper import DEFAULT_GRACE
 from taskagents_worker._keepers import KeeperHandle, Keepers
 from taskagents_worker._pipes import Pipes
 from taskagents_worker._program import CannotStart, Claim, Command, Program, failure
 from taskagents_worker._reporter import OutputBudget, Reporter, insist, log
 from taskagents_worker._workspaces import Workspaces
+from taskagents_worker.agents import Agent
 
 _INTERRUPTIONS = {
     "lease_expired": "worker {name} could not renew its lease, so the run was ended",
@@ -39,6 +41,7 @@ class Site:
     keepers: Keepers
     budget: OutputBudget
     workspaces: Workspaces
+    agents: dict[str, type[Agent]]
     env: dict[str, str]
     announce: Callable[..., None]  # a Celery task event: type, run id, fields
 
@@ -46,7 +49,7 @@ class Site:
 class Job:
     def __init__(self, run_id: str, site: Site) -> None:
         self.id, self._site = run_id, site
-        self.claimed = False
+        self.claimed = self._halted = False
         self.keeper: KeeperHandle | None = None
         self._token = secrets.token_hex(6)
         self._reporter = Reporter(site.store, site.budget, {"run": run_id, "token": self._token})
@@ -98,14 +101,41 @@ class Job:
         if limit := claim.spec.get("idle_timeout"):
             self._check_idle(limit)
 
-        program = Command(claim, self._reporter)
-        status, cause = await self._keep(program, cwd)
-        error = program.ended(status)
+        env = {**self._site.env, "PWD": cwd, **claim.spec.get("env", {}), "TASKAGENTS_RUN_ID": self.id}
+        program: Program | None = self._program(claim, cwd, env)
+        while program:
+            program.halt_in, self._halted = self._halt_in, False
+            try:
+                status, cause = await self._keep(program, cwd, env)
+                error = program.ended(status if cause == "exit" else None)
+                self._halt_in(None)
+            finally:
+                program.close()
+            if cause != "exit" and not (cause == "stop" and self._halted):
+                break
+            if not (program := program.fallback(error)):
+                self._reporter.facts("run", exit_code=status if cause == "exit" else None)
+                return error, False
         self._reporter.facts("run", exit_code=status)
-        if cause == "exit":
-            return error, False
         code = {"lease": "lease_expired", "stop": "disowned"}.get(cause, "keeper_died")
         return self._why_stopped or self._interruption(code), True
+
+    def _program(self, claim: Claim, cwd: str, env: dict[str, str]) -> Program:
+        if "agent" not in claim.spec:
+            return Command(claim, self._reporter)
+        turn = {"cwd": cwd, "env": env, "scratch": self._site.workspaces.scratch_for(self.id)}
+        return AgentProgram(claim, self._reporter, self._site.agents[claim.spec["agent"]], turn)
+
+    def _halt_in(self, seconds: float | None) -> None:
+        if seconds is not None and "halt" not in self._timers:
+            self._timers["halt"] = self._loop.call_later(seconds, self._halt)
+        elif seconds is None and "halt" in self._timers:
+            self._timers.pop("halt").cancel()
+
+    def _halt(self) -> None:
+        if self.keeper and self._grace is None:
+            self._halted = True
+            self.keeper.stop(DEFAULT_GRACE)
 
     def _time_out(self, code: str, verb: str, limit: float) -> None:
         if self._grace is None:
@@ -120,7 +150,7 @@ class Job:
         else:
             self._time_out("idle_timeout", "printed nothing", limit)
 
-    async def _keep(self, program: Program, cwd: str) -> tuple[int | None, str]:
+    async def _keep(self, program: Program, cwd: str, env: dict[str, str]) -> tuple[int | None, str]:
         """Returns, with the exit status and the keeper's cause, only when the whole tree is gone."""
 
         def on_text(stream: str, text: str) -> None:
@@ -143,13 +173,7 @@ class Job:
 
         pipes, keeper = Pipes(on_text), None
         last_line: asyncio.Future[list[str]] = self._loop.create_future()
-        env = {**self._site.env, "PWD": cwd, **program.claim.spec.get("env", {}), **program.env}
-        spec = {
-            "run_id": self.id,
-            "argv": program.argv,
-            "cwd": cwd,
-            "env": {**env, "TASKAGENTS_RUN_ID": self.id},
-        }
+        spec = {"run_id": self.id, "argv": program.argv, "cwd": cwd, "env": {**env, **program.env}}
         try:
             keeper = await self._site.keepers.take()
             if self._grace is not None:

@@ -43,14 +43,14 @@ def birth(pid: int) -> str | None:
         return None
 
 
-def is_dead(other: dict[str, Any], reachable: bool, me: dict[str, Any]) -> bool:
+def is_dead(other: dict[str, Any], expired: bool, me: dict[str, Any]) -> bool:
     if other["host"] != me["host"]:
         return False
     if other["pid_space"] == me["pid_space"]:
         return bool(birth(other["pid"]) != other["birth"])
-    return (
-        other["name"] == me["name"] and not reachable
-    )  # this worker before a reboot, or in its last container
+    # This worker before a reboot, or in its last container. Its processes can't be seen from here,
+    # so it counts as dead only once its keepers would have ended them.
+    return other["name"] == me["name"] and expired
 
 
 def clear(run_ids: Collection[str], seconds: float) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import signal
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,13 +61,22 @@ class Program:
     def __init__(self, claim: Claim, reporter: Reporter) -> None:
         self.claim, self.reporter = claim, reporter
         self.env: dict[str, str] = {}
+        # Has the tree stopped after that many seconds, with the outcome left to `ended`. None calls that off.
+        self.halt_in: Callable[[float | None], None] = lambda _: None
 
     def output(self, stream: str, text: str) -> None:
         raise NotImplementedError
 
     def ended(self, status: int | None) -> dict[str, Any] | None:
-        """Reports the result. Returns the error, should the process turn out to have ended by itself."""
+        """Reports the result, and returns the error. `status` is None if the process was stopped."""
         raise NotImplementedError
+
+    def fallback(self, error: dict[str, Any] | None) -> "Program | None":
+        """What the same run should try next."""
+        return None
+
+    def close(self) -> None:
+        pass
 
 
 class Command(Program):

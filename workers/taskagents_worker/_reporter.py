@@ -63,7 +63,7 @@ class Reporter:
         return self._buffered >= BUFFER_SIZE
 
     def event(self, kind: str, text: str, data: dict[str, Any] | None = None, raw: str | None = None) -> None:
-        size = len((raw or text).encode(errors="replace"))
+        size = len((text + (raw or "")).encode(errors="replace"))
         fields: list[Any] = [kind, text] if data is None and raw is None else [kind, text, data, raw]
         self._buffered += size
         if self._events and kind in ("stdout", "stderr") and len(fields) == 2:

@@ -15,7 +15,7 @@ from typing import Any
 from taskagents import InvalidInput, TaskAgentsError, __version__
 from taskagents._settings import Settings
 from taskagents._store import Address, AsyncLink, Store
-from taskagents_worker import _leftovers
+from taskagents_worker import _agents, _leftovers
 from taskagents_worker._chores import Chores
 from taskagents_worker._job import Job, Site
 from taskagents_worker._keepers import Keepers
@@ -29,6 +29,7 @@ LAST_WORDS = 10  # seconds that a worker told to shut down at once still tries t
 class Supervisor:
     def __init__(self, settings: Settings, name: str, announce: Callable[..., None]) -> None:
         self._settings, self._announce = settings, announce
+        self._agents = _agents.known(settings)
         self._interval = min(2.0, settings.lease / 8)
         self.worker: dict[str, Any] = {
             "id": secrets.token_hex(8),
@@ -39,7 +40,7 @@ class Supervisor:
             "pid_space": _leftovers.pid_space(),
             "version": __version__,
             "queues": settings.queues,
-            "agents": [],
+            "agents": _agents.installed(self._agents),
             "commands": settings.commands,
             "slots": settings.slots,
             "lease": int(settings.lease * 1000),
@@ -68,7 +69,15 @@ class Supervisor:
         await self._chores.fit_budget()
         self._keepers = Keepers(self.worker["id"], env)
         self._site = Site(
-            settings, self.worker, self._store, self._keepers, budget, workspaces, env, self._announce
+            settings,
+            self.worker,
+            self._store,
+            self._keepers,
+            budget,
+            workspaces,
+            self._agents,
+            env,
+            self._announce,
         )
         self._keepers.give_back(await self._keepers.take())
 

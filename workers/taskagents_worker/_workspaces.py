@@ -20,6 +20,9 @@ class Workspaces:
     def folder_for(self, run_id: str) -> str:
         return f"{self._root}/{subagent_id(run_id)}"
 
+    def scratch_for(self, run_id: str) -> Path:
+        return Path(f"{self._root}/{run_id}.scratch")
+
     def prepare(self, subagent: dict[str, Any]) -> str:
         cwd: str = subagent["cwd"]
         if not subagent.get("private"):

@@ -4,6 +4,9 @@ if input.removed then call('SREM', 'trash:' .. input.host, unpack(input.removed)
 
 local function remove(sub)
   for n = 1, sub.runs do
+    confirm_dead(get('run', run_id(sub, n)))
+  end
+  for n = 1, sub.runs do
     local run = get('run', run_id(sub, n))
     meta.output = meta.output - (run.out and run.out.stored or 0)
     for _, key in ipairs({ 'outputs', 'inbox', 'inbox:' .. sub.owner }) do call('ZREM', key, run.id) end

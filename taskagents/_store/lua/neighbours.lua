@@ -2,7 +2,7 @@
 local found = {}
 for _, worker in ipairs(all_workers()) do
   if worker.host == input.host or worker.name == input.name then
-    found[#found + 1] = { record = worker, reachable = reachable(worker) }
+    found[#found + 1] = { record = worker, reachable = reachable(worker), expired = now > worker.seen + worker.lease }
   end
 end
 return { found = found }

@@ -7,7 +7,7 @@ if ending or not input.batch then even_when_full() end
 begin(run)
 
 -- A lost run may still add its output, until another run takes over the log.
-if input.batch and (not done(run) or run.lost_by) then add_output(run, input.batch, ARGV[3]) end
+if input.batch and (not done(run) or sub.blocked == run.id) then add_output(run, input.batch, ARGV[3]) end
 
 if run.state ~= 'running' and run.state ~= 'stopping' then
   if ending then

@@ -30,7 +30,7 @@ if active and unclaimed(active) and active.cause == 'steer' then
 elseif run and run.cause == 'steer' then
   table.remove(sub.pending, 1)
 else
-  run = new_run(sub, 'steer')
+  run, sub.force = new_run(sub, 'steer'), input.force or nil -- a force goes with the follow-up that asked for it
   if active then
     run.replaces, active.replaced_by, run.terminal = active.id, run.id, active.terminal
     if unclaimed(active) then run.rank = active.rank end

@@ -26,7 +26,7 @@ local function kill_families(roots, grace, force)
       revokes[run.worker_id] = revokes[run.worker_id] or {}
       table.insert(revokes[run.worker_id], run.id)
     else
-      if force and sub.blocked then unblock(sub) end
+      if force then sub.blocked = nil end
       reindex(sub)
     end
   end

@@ -26,7 +26,11 @@ end
 local function confirm_dead(run)
   if not run.lost_by then return end
   local sub = get('sub', run.subagent_id)
-  unblock(sub)
+  call('SREM', 'worker:' .. run.lost_by .. ':lost', run.id)
+  call('ZADD', 'workers', 'XX', now, run.lost_by) -- the next sweep may now forget that worker
+  put('run', run).lost_by = nil
+  if sub.blocked == run.id then sub.blocked = nil end
+  wake('state:' .. sub.id)
   advance(sub)
 end
 

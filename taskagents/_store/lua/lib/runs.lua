@@ -89,21 +89,11 @@ local function host_is_up(host)
   return false
 end
 
--- Stops waiting for the proof that the subagent's lost run is dead.
-local function unblock(sub)
-  local run = get('run', sub.blocked)
-  call('SREM', 'worker:' .. run.lost_by .. ':lost', run.id)
-  call('ZADD', 'workers', 'XX', now, run.lost_by) -- the next sweep may now forget that worker
-  run.lost_by, sub.blocked = nil, nil
-  put('run', run)
-  wake('state:' .. sub.id)
-end
-
 -- Carries out force=True as soon as there is something to force.
 local function apply_force(sub)
   local active = get('run', sub.active)
   if active and not unclaimed(active) then return end
-  if sub.blocked then unblock(sub) end
+  sub.blocked = nil -- the run stays unconfirmed, for its host to clear should that come back
   if sub.host and not host_is_up(sub.host) then
     set_indexed(sub, 'host', nil)
     sub.conversation = nil -- it is on that host's disk
@@ -142,8 +132,7 @@ end
 -- Gives an idle agent the results of the children that it never asked about, in one follow-up.
 local function wake_parent(sub)
   if sub.live or sub.killed or not sub.uncollected or sub.runs >= MAX_RUNS
-    or not has({ 'succeeded', 'failed' }, sub.state)
-    or (sub.parent and family_limit(get('sub', sub.parent))) then
+    or not has({ 'succeeded', 'failed' }, sub.state) then
     return
   end
   local parts, room = { 'Subagents that you started have ended.' }, 524288
@@ -177,7 +166,7 @@ local function end_active(sub, state, error, unconfirmed)
   wake_parent(sub)
 
   local parent = get('sub', sub.parent)
-  if parent and parent.agent and state ~= 'killed' and not run.replaced_by then
+  if parent and parent.agent and state ~= 'killed' and run.stop ~= 'kill' and not run.replaced_by then
     parent.uncollected = parent.uncollected or {}
     table.insert(parent.uncollected, run.id)
     put('sub', parent)

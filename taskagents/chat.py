@@ -1,0 +1,166 @@
+"""Chat commands. Pass each message of a conversation to `handle`, with a client scoped to its owner."""
+
+import re
+from collections.abc import Awaitable, Callable
+
+from taskagents import AsyncClient, Client, InvalidInput, Run, TaskAgentsError, _events
+from taskagents import _describe as describe
+from taskagents._models import on_its_way
+from taskagents._store import finish
+from taskagents._targets import resolve
+from taskagents._text import one_line, plain
+
+__all__ = ["ahandle", "handle"]
+
+_MAX_REPLY = 3500  # fits a message in Slack or Telegram
+_HELP = """/subagents list
+/subagents info TARGET
+/subagents log TARGET [LINES] [tools]
+/subagents spawn AGENT TASK [--model MODEL]
+/subagents send [--steer] TARGET MESSAGE, or /tell: queue a follow-up
+/subagents steer TARGET MESSAGE, or /steer: interrupt with a new instruction
+/subagents kill TARGET|all, or /kill
+/stop: kill all of yours
+A TARGET is a number, a label, an id, or "last"."""
+
+_COMMAND = re.compile(r"\s*/(subagents|kill|steer|tell|stop)(?:@\w+)?(?:\s+|$)", re.I)
+_DASHES = "(?:--|[\u2013\u2014\u2212]-?)"
+_DOUBLE, _SINGLE = '"\u201c\u201d\u201e\u00ab\u00bb', "'\u2018\u2019"
+_QUOTED = f"[{_DOUBLE}]([^{_DOUBLE}]*)[{_DOUBLE}]|[{_SINGLE}]([^{_SINGLE}]*)[{_SINGLE}]"
+_WORD = re.compile(rf"(?:{_QUOTED}|(\S+))(?:\s+|$)")
+
+
+class _Usage(Exception):
+    pass
+
+
+def _word(text: str) -> tuple[str, str]:
+    """The first word, or quoted words, and the rest as it was typed."""
+    if not (found := _WORD.match(text)):
+        raise _Usage
+    return found[found.lastindex or 0], text[found.end() :]
+
+
+def _free_text(text: str) -> str:
+    if not text:
+        raise _Usage
+    quoted = re.fullmatch(_QUOTED, text)
+    return quoted[quoted.lastindex or 0] if quoted else text
+
+
+async def _target(client: AsyncClient, text: str) -> tuple[str, str]:
+    word, rest = _word(text)
+    return await resolve(client._session, word), rest
+
+
+def _status(run: Run) -> str:
+    return "starting" if on_its_way(run) else describe.status(run)
+
+
+async def _list(client: AsyncClient, _: str) -> str:
+    page = await client.list(limit=20)
+    rows = [
+        f"#{each.number} {one_line(each.label or describe.task(each), 60)}: "
+        f"{each.state} {describe.duration(each.current)}".rstrip()
+        for each in page
+    ]
+    return "\n".join(rows + ["(older ones are not shown)"] * bool(page.next)) or "You have no subagents."
+
+
+async def _info(client: AsyncClient, text: str) -> str:
+    subagent = await client.subagent((await _target(client, text))[0])
+    facts = {
+        "Label": subagent.label,
+        "Agent": subagent.agent,
+        "Task": one_line(describe.task(subagent), 300),
+        "State": _status(subagent.current),
+        "Time": describe.duration(subagent.current),
+        "Usage": describe.usage(subagent.usage),
+        "Result": subagent.current.result,
+    }
+    lines = (f"{name}: {value}" for name, value in facts.items() if value)
+    return "\n".join([f"#{subagent.number} {subagent.id}", *lines])
+
+
+async def _log(client: AsyncClient, text: str) -> str:
+    target, rest = await _target(client, text)
+    if not (options := re.fullmatch(r"(?:([0-9]{1,6})\b\s*|(tools)\b\s*){0,2}", rest, re.I)):
+        raise _Usage
+    events = await _events.recent(client._session, target, 256 << 10)
+    lines = plain("".join(describe.event(event, tools=bool(options[2])) for event in events)).splitlines()
+    return "\n".join(lines[-max(1, int(options[1] or 20)) :])[-_MAX_REPLY:] or "No output yet."
+
+
+async def _spawn(client: AsyncClient, text: str) -> str:
+    # Only at either end, so that a task can talk about --model.
+    flag = rf"{_DASHES}model(?:=|\s+)(\S+)"
+    agent, task = _word(text)
+    found = re.match(rf"{flag}\s+", task, re.I) or re.search(rf"(?<=\s){flag}$", task, re.I)
+    if found:
+        task = (task[: found.start()] + task[found.end() :]).strip()
+    offered = {name.casefold(): name for worker in await client.workers() for name in worker.agents}
+    agent = offered.get(agent.casefold(), agent.casefold())
+    run = await client.spawn(_free_text(task), agent=agent, model=_free_text(found[1]) if found else None)
+    return f"Spawned #{(await client.subagent(run.id)).number} ({run.subagent_id}): {_status(run)}"
+
+
+async def _send(client: AsyncClient, text: str) -> str:
+    if found := re.match(rf"{_DASHES}steer(?:\s+|$)", text, re.I):
+        return await _steer(client, text[found.end() :])
+    target, message = await _target(client, text)
+    run = await client.send(target, _free_text(message))
+    return f"Sent. {describe.name(run)}: {_status(run)}"
+
+
+async def _steer(client: AsyncClient, text: str) -> str:
+    target, message = await _target(client, text)
+    run = await client.steer(target, _free_text(message))
+    return f"Steered. {describe.name(run)}: {_status(run)}"
+
+
+async def _kill(client: AsyncClient, text: str) -> str:
+    name = _free_text(text)  # all of it, so that "/kill 1 2" can't pass for a kill of both
+    if name.casefold() == "all":
+        return describe.kill(await client.kill_all())
+    return describe.kill(await client.kill(await resolve(client._session, name)))
+
+
+_VERBS: dict[str, Callable[[AsyncClient, str], Awaitable[str]]] = {
+    "list": _list,
+    "info": _info,
+    "log": _log,
+    "spawn": _spawn,
+    "send": _send,
+    "tell": _send,
+    "steer": _steer,
+    "kill": _kill,
+    "stop": lambda client, text: _kill(client, text or "all"),
+}
+
+
+async def ahandle(client: AsyncClient, text: str) -> str | None:
+    """The reply, in plain text, or None if the text is no command."""
+    if not client._session.scope:
+        raise InvalidInput(
+            "pass client.scoped(owner): with an unscoped client, /stop would kill everyone's runs"
+        )
+    if not (command := _COMMAND.match(text)):
+        return None
+    verb, rest = command[1].casefold(), text[command.end() :].rstrip()
+    if verb == "subagents":
+        verb, rest = _word(rest or "list")
+    try:
+        reply = await _VERBS[verb.casefold()](client, rest) if verb.casefold() in _VERBS else _HELP
+    except _Usage:
+        reply = "Usage: " + next(
+            line for line in _HELP.splitlines() if re.search(rf"[ /]{verb}\b", line, re.I)
+        )
+    except TaskAgentsError as error:
+        reply = f"Error: {error}"
+    reply = plain(reply)
+    return reply if len(reply) <= _MAX_REPLY else f"{reply[: _MAX_REPLY - 1]}…"
+
+
+def handle(client: Client, text: str) -> str | None:
+    """`ahandle` for the blocking client."""
+    return finish(ahandle(client._verbs, text))

@@ -1,0 +1,226 @@
+"""The agent tool, for applications that call a model's API themselves. `taskagents mcp` serves the same."""
+
+import contextlib
+import dataclasses
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from taskagents import AsyncClient, Client, InvalidInput, NotAllowed, Run, State, TaskAgentsError, WaitTimeout
+from taskagents import _describe as describe
+from taskagents._models import Permissions, on_its_way
+from taskagents._store import finish
+from taskagents._targets import resolve
+from taskagents._text import one_line, plain, quoted
+
+__all__ = ["adispatch", "dispatch", "schemas"]
+
+_MAX_CHARACTERS = 8000
+_MAX_WAIT = 45  # MCP clients give a call a minute
+_STEER_INTERVAL_MS = 2000
+
+
+def _summary(run: Run) -> dict[str, Any]:
+    answer: dict[str, Any] = {"id": run.subagent_id, "run_id": run.id, "label": run.label, "state": run.state}
+    answer["waiting"] = None if on_its_way(run) else run.waiting
+    answer["error"] = run.error and run.error.model_dump()
+    answer["usage"] = run.usage and run.usage.model_dump(exclude_none=True)
+    answer["denied_tools"] = sorted(set(run.denied))[:20] or None
+    return {name: value for name, value in answer.items() if value is not None}
+
+
+class _Tool(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    name: ClassVar[str]
+
+    async def call(self, client: AsyncClient) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+class _Targeted(_Tool):
+    target: str = Field(description="The subagent's id or label, or 'last'.")
+
+    async def found(self, client: AsyncClient) -> str:
+        return await resolve(client._session, self.target)
+
+
+class _Spawn(_Tool):
+    """Start a subagent on a task in the background. Returns its id at once; call wait for its result.
+    It sees none of your conversation, so put all that it needs in the task."""
+
+    name = "spawn"
+    task: str = Field("", description="The complete instructions.")
+    agent: str | None = Field(
+        None, description="Which agent does it, such as claude or codex; list names them."
+    )
+    command: list[str] | None = Field(
+        None, description="A program to run instead, if the operator allows it."
+    )
+    label: str | None = Field(None, description="A short name to refer to it by.")
+    cwd: str | None = Field(None, description="The folder to work in. By default, a new empty one.")
+    model: str | None = None
+    permissions: Permissions | None = Field(None, description="At most your own. By default, edit.")
+    delegate: bool = Field(False, description="Give it these tools too.")
+    run_timeout: float | None = Field(None, description="Stop it after this many seconds.")
+
+    async def call(self, client: AsyncClient) -> dict[str, Any]:
+        session = client._session
+        if not session.settings.model_commands:
+            if self.command is not None:
+                raise NotAllowed("you may start only named agents; pass agent, not command")
+            if self.permissions == "full" and not session.caller:
+                raise NotAllowed("you may not grant full permissions; use read or edit")
+        run = await client.spawn(self.task, **self.model_dump(exclude={"task"}))
+        answer = _summary(run)
+        if "offers agent" in (run.waiting or ""):
+            answer["agents"] = await _agents(client)
+        return answer
+
+
+async def _agents(client: AsyncClient) -> list[str]:
+    return sorted(
+        {name for worker in await client.workers() if worker.state == "up" for name in worker.agents}
+    )
+
+
+class _List(_Tool):
+    """List your subagents, newest first, and the agents that can be spawned. To await one, use wait."""
+
+    name = "list"
+    state: State | None = None
+    after: str | None = Field(None, description="The 'next' of the previous answer.")
+
+    async def call(self, client: AsyncClient) -> dict[str, Any]:
+        page = await client.list(state=self.state, after=self.after, limit=20)
+        rows = [
+            {"id": each.id, "label": each.label, "state": each.state, "task": one_line(describe.task(each))}
+            for each in page
+        ]
+        return {"subagents": rows, "next": page.next, "agents": await _agents(client)}
+
+
+class _Output(_Targeted):
+    """Read a subagent's transcript so far, a page at a time. Pass the cursor back to get only what is new."""
+
+    name = "output"
+    cursor: str = Field("0-0:0", pattern=r"^[0-9]+-[0-9]+:[0-9]{1,9}$", description="From the last answer.")
+
+    async def call(self, client: AsyncClient) -> dict[str, Any]:
+        target, text, more = await self.found(client), "", False
+        after, _, offset = self.cursor.partition(":")
+        skip = int(offset)  # how much of the next event was already given
+        async with contextlib.aclosing(client.events(target, after=after)) as events:  # type: ignore[type-var]
+            async for event in events:
+                skip = 0 if event.kind == "gap" else skip
+                piece, room = plain(describe.event(event))[skip:], _MAX_CHARACTERS - len(text)
+                text += piece[:room]
+                if more := len(piece) > room:
+                    skip += room
+                    break
+                after, skip = event.cursor, 0
+        state = (await client.get(target.partition("-")[0])).state
+        return {"text": text, "cursor": f"{after}:{skip}", "more": more, "state": state}
+
+
+class _Wait(_Targeted):
+    """Wait for a subagent to end, and get its result. If the answer is that it is still running,
+    nothing is wrong: call wait again."""
+
+    name = "wait"
+    timeout: float = Field(_MAX_WAIT, ge=0, description=f"In seconds; more than {_MAX_WAIT} is cut to that.")
+
+    async def call(self, client: AsyncClient) -> dict[str, Any]:
+        target = await self.found(client)
+        try:
+            run = await client.wait(target, timeout=min(self.timeout, _MAX_WAIT))
+        except WaitTimeout:
+            run = await client.get(target.partition("-")[0])
+        if not run.done:
+            return {**_summary(run), "note": "still running; call wait again, or output to see its progress"}
+        answer = {**_summary(run), "result": run.result and run.result[:_MAX_CHARACTERS]}
+        if len(run.result or "") > _MAX_CHARACTERS:
+            answer["note"] = "the result is cut short; read the rest with output"
+        return answer
+
+
+class _Send(_Targeted):
+    """Queue a follow-up message, which a subagent takes up when its current work ends.
+    This also revives one that has ended. To interrupt it instead, use steer."""
+
+    name = "send"
+    message: str
+
+    async def call(self, client: AsyncClient) -> dict[str, Any]:
+        return _summary(await client.send(await self.found(client), self.message))
+
+
+class _Steer(_Targeted):
+    """Interrupt a subagent now and have it go on with a new instruction. It keeps its task and progress."""
+
+    name = "steer"
+    message: str
+
+    async def call(self, client: AsyncClient) -> dict[str, Any]:
+        return _summary(await client.steer(await self.found(client), self.message))
+
+
+class _Kill(_Targeted):
+    """End a subagent, with all its processes and its own subagents. The target 'all' ends them all."""
+
+    name = "kill"
+
+    async def call(self, client: AsyncClient) -> dict[str, Any]:
+        everything = self.target.casefold() == "all"
+        result = await (client.kill_all() if everything else client.kill(await self.found(client)))
+        ended = [{"id": run.subagent_id, "label": run.label, "state": run.state} for run in result.runs[:30]]
+        return {
+            "outcome": result.outcome,
+            "ended": ended,
+            "count": len(result.runs),
+            "cleared": result.cleared,
+        }
+
+
+_TOOLS: dict[str, type[_Tool]] = {
+    tool.name: tool for tool in (_Spawn, _List, _Output, _Wait, _Send, _Steer, _Kill)
+}
+
+
+def schemas() -> list[dict[str, Any]]:
+    """Each tool's `name`, `description` and `input_schema`."""
+    described = []
+    for name, tool in _TOOLS.items():
+        schema = tool.model_json_schema()
+        definitions = schema.pop("$defs", {})
+        for field, about in schema["properties"].items():
+            # Not every model's API takes anyOf or $ref.
+            kind = about.get("anyOf", [about])[0]
+            kind = definitions.get(kind.get("$ref", "").rpartition("/")[2], kind)
+            merged = {**kind, **about}
+            schema["properties"][field] = {
+                key: merged[key] for key in ("type", "items", "enum", "description") if key in merged
+            }
+        del schema["title"]
+        description = " ".join(schema.pop("description").split())
+        described.append({"name": name, "description": description, "input_schema": schema})
+    return described
+
+
+async def adispatch(client: AsyncClient, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Carries out a model's call. A call that fails returns {"is_error": True, "message": ...}."""
+    try:
+        if name not in _TOOLS:
+            raise InvalidInput(f"there is no tool {quoted(name)}; use one of {', '.join(_TOOLS)}")
+        session = dataclasses.replace(client._session, steer_interval=_STEER_INTERVAL_MS)
+        return await _TOOLS[name].model_validate(arguments).call(AsyncClient._over(session))
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, each['loc']))[:50]}: {each['msg']}" for each in error.errors()[:5])
+        message = f"{'; '.join(problems)}. {name} takes: {', '.join(_TOOLS[name].model_fields)}"
+    except TaskAgentsError as error:
+        message = str(error)
+    return {"is_error": True, "message": message}
+
+
+def dispatch(client: Client, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """`adispatch` for the blocking client."""
+    return finish(adispatch(client._verbs, name, arguments))

@@ -1,0 +1,85 @@
+"""Where the real agent CLIs run: our own pinned copies, an environment built from nothing, a mock
+model, and a network namespace that has only loopback. No key or real service can be reached."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from support import model, needs
+from support.hosts import Host
+from support.waiting import until
+
+AGENTS = ("claude", "codex", "gemini", "opencode")
+BIN = needs.TOOLS / "agents/bin"
+URL = f"http://127.0.0.1:{model.PORT}"
+KEY = "not-a-key-only-a-placeholder"
+CODEX = f"""model = "mock-model"
+model_provider = "mock"
+check_for_update_on_startup = false
+[analytics]
+enabled = false
+[model_providers.mock]
+name = "mock"
+base_url = "{URL}/v1"
+env_key = "MOCK_KEY"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 1
+"""
+GEMINI = {
+    "security": {"auth": {"selectedType": "gemini-api-key"}},
+    "privacy": {"usageStatisticsEnabled": False},
+    "model": {"name": "gemini-2.5-pro"},
+}
+OPENCODE = {
+    "model": "anthropic/claude-sonnet-4-5",
+    "provider": {"anthropic": {"options": {"baseURL": f"{URL}/v1", "apiKey": KEY}}},
+}
+
+
+class Lab(Host):
+    def __init__(self, home):
+        needs.namespaces()
+        for name in AGENTS:
+            needs.program(name, BIN)
+        super().__init__("lab")
+        self.home = home
+        for name, text in {".codex/config.toml": CODEX, ".gemini/settings.json": json.dumps(GEMINI)}.items():
+            (home / name).parent.mkdir()
+            (home / name).write_text(text)
+        (home / "tmp").mkdir()
+        self.env = {
+            "PATH": f"{BIN}:{Path(sys.executable).parent}:/usr/bin:/bin",
+            **{"HOME": str(home), "TMPDIR": str(home / "tmp"), "LANG": "C.UTF-8", "SHELL": "/bin/bash"},
+            **{
+                "ANTHROPIC_BASE_URL": URL,
+                "ANTHROPIC_API_KEY": KEY,
+                "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            },
+            **{"GOOGLE_GEMINI_BASE_URL": URL, "GEMINI_API_KEY": KEY, "MOCK_KEY": KEY},
+            **{"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"},
+            "OPENCODE_CONFIG_CONTENT": json.dumps(OPENCODE),
+        }
+        self.script()
+        self._model = subprocess.Popen(
+            [*self.prefix, sys.executable, "-I", model.__file__, home], env={"PATH": "/usr/bin"}
+        )
+        until((home / "listening").exists)
+
+    def script(self, *steps):
+        """Sets the model's next replies, and forgets its requests."""
+        (self.home / "steps.json").write_text(json.dumps(steps))
+        (self.home / "requests.jsonl").write_text("")
+
+    def requests(self):
+        """As JSON text."""
+        return (self.home / "requests.jsonl").read_text().split("\n")[:-1]
+
+    def worker(self, fleet, **settings):
+        return fleet.worker(prefix=self.prefix, env=self.env, offer=",".join(AGENTS), **settings)
+
+    def __exit__(self, *_):
+        self._model.kill()
+        self._model.wait()
+        super().__exit__()

@@ -1,0 +1,180 @@
+"""An agent's run: which conversation it continues, and what its adapter's findings mean for the record."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from taskagents import _describe as describe
+from taskagents._checks import MAX_ARGUMENT_BYTES, MAX_PROMPT_BYTES
+from taskagents._text import one_line, plain
+from taskagents_worker._program import CannotStart, Claim, Program, exit_failure, failure
+from taskagents_worker._reporter import Reporter, log
+from taskagents_worker.agents import Agent, Turn, Unsupported
+
+RESULT_GRACE = 5.0  # how long a CLI may linger after its result
+MAX_LINE = 16 << 20
+MAX_RAW = 1 << 20
+MAX_TEXT = 64 << 10
+# An id goes back to the CLI as an argument, where it must not look like a flag.
+CONVERSATION = re.compile(r"\w[\w.:/@-]{0,199}", re.ASCII)
+
+
+def _clean(text: str, limit: int) -> str:
+    """JSON can hold half a surrogate pair, which Redis's decoder refuses."""
+    cut = text if len(text) <= limit else f"{text[:limit]}\n[{len(text) - limit} more characters were cut]"
+    return cut.encode(errors="replace").decode()
+
+
+class AgentProgram(Program):
+    def __init__(
+        self,
+        claim: Claim,
+        reporter: Reporter,
+        adapter: type[Agent],
+        turn: dict[str, Any],
+        may_resume: bool = True,
+    ) -> None:
+        """`turn` has the fields of a Turn that the worker decides: cwd, env and scratch."""
+        super().__init__(claim, reporter)
+        self._adapter, self._turn = adapter, turn
+        subagent, spec, cause = claim.subagent, claim.spec, claim.run["cause"]
+        continues = cause not in ("spawn", "retry")
+        resumed = may_resume and continues and subagent.get("told", -1) >= 0 and subagent.get("conversation")
+        if resumed:
+            prompt = "\n\n".join(claim.messages[subagent["told"] :])
+        else:
+            progress = (describe.event(event) for event in claim.earlier_events() if event.kind != "stderr")
+            prompt = claim.briefing("".join(progress))
+        self.agent = adapter(
+            Turn(
+                prompt=prompt,
+                permissions=subagent["permissions"],
+                model=spec.get("model"),
+                args=spec.get("agent_args", ()),
+                conversation=resumed or None,
+                totals=dict(subagent.get("totals") or {}) if resumed else {},
+                tool_server=[sys.executable, "-P", "-m", "taskagents", "mcp"]
+                if spec.get("delegate")
+                else None,
+                **turn,
+            )
+        )
+        self._line: list[str] = []
+        self._line_size = 0
+        self._stderr, self._restarted, self._answered = "", False, False
+        self._reported: dict[str, Any] = {}
+        self.argv = self._argv()
+        self.stdin, self.env = self.agent.stdin, self.agent.env
+        if continues:
+            reporter.facts("run", resumed="native" if resumed else "summary")
+
+    def _argv(self) -> list[str]:
+        try:
+            argv = self.agent.argv()
+            if any(len(word.encode()) > MAX_ARGUMENT_BYTES or "\0" in word for word in argv):
+                raise Unsupported("it takes its prompt as an argument, which holds up to 128 KiB and no NUL")
+        except (Unsupported, OSError) as error:
+            self.close()
+            raise CannotStart(f"cannot run agent '{self.claim.subagent['agent']}' ({error})") from error
+        return argv
+
+    def close(self) -> None:
+        if (scratch := Path(self._turn["scratch"])).exists():
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def output(self, stream: str, text: str) -> None:
+        if stream == "stderr":
+            self._stderr = (self._stderr + text)[-4000:]
+            self.reporter.event(stream, text)
+            return
+        *lines, rest = text.split("\n")
+        for line in lines:
+            self._take_line(f"{line}\n")
+        self._line.append(rest)
+        self._line_size += len(rest)
+        if self._line_size > MAX_LINE:
+            self._take_line("")
+        self._report()
+
+    def _take_line(self, end: str) -> None:
+        line, self._line, self._line_size = "".join([*self._line, end]), [], 0
+        try:
+            if not line or not self.agent.line(line):
+                return
+        except Exception:  # whatever a newer CLI prints, it is kept and the run goes on
+            self.agent.events = [("stdout", line, {})]
+        events, self.agent.events = self.agent.events or [("other", "", {})], []
+        for number, (kind, text, data) in enumerate(events):
+            if kind == "stdout":
+                self.reporter.event(kind, line[:MAX_RAW])
+            else:
+                self.reporter.event(kind, _clean(text, MAX_TEXT), data, None if number else line[:MAX_RAW])
+        if len(line) > MAX_RAW:
+            self.reporter.event("gap", f"{len(line) - MAX_RAW} characters of a long line were dropped", {})
+
+    def _report(self) -> None:
+        agent, asked = self.agent, self.agent.turn.conversation
+        if asked and agent.conversation not in (None, asked):
+            self._restarted = True  # it began a new conversation, which lacks the task
+            self.halt_in(0)
+            return
+        self._answered |= agent.finished
+        self.halt_in(RESULT_GRACE if agent.finished else None)
+        conversation = agent.conversation or asked
+        if conversation and CONVERSATION.fullmatch(conversation):
+            # Until the model replies, the CLI may not have saved the prompt. -1 marks it unfit to resume.
+            told = len(self.claim.messages) if agent.replied else None if asked else -1
+            totals = agent.totals or (None if asked else {})
+            self._changes("subagent", conversation=conversation, told=told, totals=totals)
+        usage = agent.usage and agent.usage.model_dump(exclude_none=True)
+        self._changes(
+            "run", usage=usage, denied=[_clean(str(name), 200) for name in agent.denied[:100]] or None
+        )
+
+    def _changes(self, record: str, **facts: Any) -> None:
+        if new := {
+            name: value for name, value in facts.items() if value not in (None, self._reported.get(name))
+        }:
+            self._reported.update(new)
+            self.reporter.facts(record, **new)
+
+    def ended(self, status: int | None) -> dict[str, Any] | None:
+        agent = self.agent
+        self._take_line("")
+        try:
+            agent.exited(status, self._stderr)
+        except Exception:
+            log.exception("the adapter of %s failed", agent.program)
+        self._report()
+        if self._restarted:
+            return failure("agent_error", "the CLI began a new conversation")
+        if agent.error:
+            message = _clean(agent.error.message, 2000)
+            self.reporter.event("error", message, {"code": agent.error.code})
+            return failure(agent.error.code, message, agent.error.retryable)
+        if status is None and not self._answered:
+            return None  # it was stopped, and what it last said is no answer
+        if agent.result is not None:
+            self.reporter.facts("run", result=_clean(str(agent.result), MAX_PROMPT_BYTES))
+        if (error := exit_failure(status or 0)) and not agent.finished:
+            return failure(
+                "agent_error", f"{error['message']}: {one_line(plain(self._stderr)[-500:], 500)}".rstrip(": ")
+            )
+        if agent.result is None and not self._answered:
+            return failure(
+                "no_result", f"it exited without an answer {one_line(self._stderr[-500:], 500)}".strip()
+            )
+        self.reporter.event("result", _clean(str(agent.result or ""), MAX_TEXT), {})
+        return None
+
+    def fallback(self, error: dict[str, Any] | None) -> Program | None:
+        """A fresh conversation, if the CLI could not resume. An API failure would only come again."""
+        unresumed = error and error["code"] in ("agent_error", "no_result") and not self.agent.replied
+        if not self.agent.turn.conversation or not (self._restarted or unresumed):
+            return None
+        self.reporter.event(
+            "notice", "the conversation could not be resumed, so a new one gets a summary", {}
+        )
+        return type(self)(self.claim, self.reporter, self._adapter, self._turn, may_resume=False)

@@ -1,0 +1,51 @@
+"""The agents that a worker knows: built in, from entry points, and from its config file."""
+
+import os
+import shutil
+from importlib.metadata import entry_points
+from typing import Any
+
+from taskagents import InvalidInput
+from taskagents import _checks as check
+from taskagents._settings import Settings, config_path, refuse_unknown
+from taskagents_worker._agents import configured
+from taskagents_worker._agents.claude import Claude
+from taskagents_worker._agents.codex import Codex
+from taskagents_worker._agents.gemini import Gemini
+from taskagents_worker._agents.opencode import OpenCode
+from taskagents_worker.agents import Agent
+
+BUILT_IN: dict[str, type[Agent]] = {"claude": Claude, "codex": Codex, "gemini": Gemini, "opencode": OpenCode}
+
+
+def _variant(table: dict[str, Any], where: str) -> type[Agent]:
+    """Another program, such as a wrapper, that speaks as a built-in agent does."""
+    refuse_unknown(table, ("like", "program"), where)
+    base = BUILT_IN[check.choice(f"{where}: like", table["like"], BUILT_IN)]
+    program = os.path.expanduser(check.argument(f"{where}: program", table.get("program", base.program)))
+    return type(base.__name__, (base,), {"program": program})
+
+
+def known(settings: Settings) -> dict[str, type[Agent]]:
+    agents = dict(BUILT_IN)
+    for entry in entry_points(group="taskagents.agents"):
+        try:
+            adapter = entry.load()
+            if not (issubclass(adapter, Agent) and adapter.program):
+                raise TypeError("it is not an Agent with a program")
+        except Exception as error:
+            raise InvalidInput(f"cannot load agent '{entry.name}' from {entry.value}: {error}") from None
+        agents[check.name("an agent's name", entry.name)] = adapter
+    for name, table in settings.agents.items():
+        where = f"[agents.{name}] in {config_path(settings.home)}"
+        agents[check.name("an agent's name", name)] = (
+            _variant(table, where) if "like" in table else configured.adapter(table, where)
+        )
+    if settings.offer is None:
+        return agents
+    refuse_unknown(settings.offer, [*agents, "none"], "offer")
+    return {name: adapter for name, adapter in agents.items() if name in settings.offer}
+
+
+def installed(agents: dict[str, type[Agent]]) -> list[str]:
+    return sorted(name for name, adapter in agents.items() if shutil.which(adapter.program))
