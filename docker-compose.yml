@@ -44,5 +44,26 @@ services:
     # SIGTERM drains. When this runs out, Docker kills the container and the runs in it.
     stop_grace_period: 2h
 
+  # Without TASKAGENTS_TOKEN it makes one up: `docker compose logs dashboard` shows the link.
+  dashboard:
+    <<: *taskagents
+    command: [taskagents, dashboard, --host, 0.0.0.0]
+    environment:
+      TASKAGENTS_URL: *url
+      TASKAGENTS_TOKEN: ${TASKAGENTS_TOKEN:-}
+    ports:
+      - 127.0.0.1:5577:5577
+
+  # docker compose --profile flower up. Its user is "flower", with REDIS_PASSWORD.
+  flower:
+    <<: *taskagents
+    profiles: [flower]
+    command: [celery, -A, taskagents_worker, flower]
+    environment:
+      TASKAGENTS_URL: *url
+      FLOWER_BASIC_AUTH: flower:${REDIS_PASSWORD:?set REDIS_PASSWORD}
+    ports:
+      - 127.0.0.1:5555:5555
+
 volumes:
   redis:

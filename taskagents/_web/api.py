@@ -1,0 +1,198 @@
+"""A route for each of the client's verbs."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi.responses import PlainTextResponse
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel, ConfigDict
+
+from taskagents import AsyncClient, KillResult, Notice, Run, State, Subagent, Worker
+from taskagents._models import Permissions
+
+
+class Problem(BaseModel):
+    error: str
+    message: str
+
+
+async def _client(request: Request) -> Any:
+    return request.app.state.client
+
+
+def new_router(prefix: str = "") -> APIRouter:
+    problem = {"model": Problem, "description": "`error` is the name of the client's exception."}
+    bearer = Depends(HTTPBearer(auto_error=False))  # for the schema; the guard does the checking
+    return APIRouter(prefix=prefix, dependencies=[bearer], responses={"4XX": problem, "5XX": problem})
+
+
+Connected = Annotated[AsyncClient, Depends(_client)]
+Patience = Annotated[float, Query(ge=0, le=3600, description="In seconds.")]
+router = new_router("/api")
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Spawn(_Body):
+    prompt: str = ""
+    agent: str | None = None
+    command: list[str] | None = None
+    cwd: str | None = None
+    env: dict[str, str] | None = None
+    label: str | None = None
+    model: str | None = None
+    permissions: Permissions | None = None
+    agent_args: list[str] | None = None
+    delegate: bool = False
+    queue: str | None = None
+    host: str | None = None
+    owner: str | None = None
+    run_timeout: float | str | None = None
+    idle_timeout: float | str | None = None
+    metadata: dict[str, Any] | None = None
+    key: str | None = None
+
+
+class _Stop(_Body):
+    grace: float = 3
+    wait: bool = True
+    timeout: float = 30
+    force: bool = False
+
+
+class Kill(_Stop):
+    key: str | None = None
+
+
+class KillAll(_Stop):
+    owner: str | None = None
+
+
+class Steer(Kill):
+    message: str
+
+
+class Retry(_Body):
+    force: bool = False
+    key: str | None = None
+
+
+class Send(Retry):
+    message: str
+
+
+class Limit(_Body):
+    max_running: int | None
+
+
+class Subagents(BaseModel):
+    subagents: list[Subagent]
+    next: str | None
+
+
+@router.post("/runs", status_code=201)
+async def spawn(client: Connected, body: Spawn) -> Run:
+    return await client.spawn(**dict(body))
+
+
+@router.get("/runs/{id}")
+async def get(client: Connected, id: str) -> Run:
+    return await client.get(id)
+
+
+@router.post("/runs/{id}/kill")
+async def kill(client: Connected, id: str, body: Kill | None = None) -> KillResult:
+    """Answers once the trees are gone, or with 504 if that is not confirmed in time."""
+    return await client.kill(id, **dict(body or Kill()))
+
+
+@router.post("/kill-all")
+async def kill_all(client: Connected, body: KillAll | None = None) -> KillResult:
+    return await client.kill_all(**dict(body or KillAll()))
+
+
+@router.post("/runs/{id}/steer")
+async def steer(client: Connected, id: str, body: Steer) -> Run:
+    return await client.steer(id, **dict(body))
+
+
+@router.post("/runs/{id}/send")
+async def send(client: Connected, id: str, body: Send) -> Run:
+    return await client.send(id, **dict(body))
+
+
+@router.post("/runs/{id}/retry")
+async def retry(client: Connected, id: str, body: Retry | None = None) -> Run:
+    return await client.retry(id, **dict(body or Retry()))
+
+
+@router.get("/runs/{id}/wait")
+async def wait(client: Connected, id: str, timeout: Patience = 30) -> Run:
+    """Answers 408 if the run has not ended in time."""
+    return await client.wait(id, timeout=timeout)
+
+
+@router.get("/runs/{id}/output", response_class=PlainTextResponse)
+async def output(client: Connected, id: str) -> str:
+    return await client.output(id)
+
+
+@router.get("/subagents")
+async def list_subagents(
+    client: Connected,
+    owner: str | None = None,
+    state: State | None = None,
+    parent: str | None = None,
+    agent: str | None = None,
+    queue: str | None = None,
+    host: str | None = None,
+    search: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    after: str | None = None,
+) -> Subagents:
+    filters = {"owner": owner, "state": state, "parent": parent, "agent": agent, "queue": queue, "host": host}
+    page = await client.list(**filters, search=search, limit=limit, after=after)
+    return Subagents(subagents=page, next=page.next)
+
+
+@router.get("/subagents/{id}")
+async def subagent(client: Connected, id: str) -> Subagent:
+    return await client.subagent(id)
+
+
+@router.get("/inbox")
+async def inbox(
+    client: Connected,
+    owner: str | None = None,
+    consumer: str | None = None,
+    limit: int = 100,
+    timeout: Patience = 0,
+) -> list[Notice]:
+    return await client.inbox(owner=owner, consumer=consumer, limit=limit, timeout=timeout)
+
+
+@router.post("/inbox/{id}/ack", status_code=204)
+async def ack(client: Connected, id: str) -> None:
+    await client.ack(id)
+
+
+@router.get("/workers")
+async def workers(client: Connected) -> list[Worker]:
+    return await client.workers()
+
+
+@router.post("/workers/{name}/drain", status_code=204)
+async def drain(client: Connected, name: str) -> None:
+    await client.drain(name)
+
+
+@router.post("/workers/{name}/undrain", status_code=204)
+async def undrain(client: Connected, name: str) -> None:
+    await client.undrain(name)
+
+
+@router.put("/queues/{queue}/limit", status_code=204)
+async def set_limit(client: Connected, queue: str, body: Limit) -> None:
+    await client.set_limit(queue, max_running=body.max_running)

@@ -1,0 +1,54 @@
+"""Runs the web app."""
+
+import secrets
+import socket
+from collections.abc import Callable, Sequence
+
+import uvicorn
+
+from taskagents import AsyncClient, InvalidInput
+from taskagents._session import Session
+from taskagents._settings import Settings
+from taskagents._store import AsyncLink
+from taskagents._web import create_app
+from taskagents._web.guard import Access
+
+
+def serve(
+    settings: Settings,
+    host: str,
+    port: int,
+    hosts: Sequence[str],
+    root_path: str,
+    announce: Callable[[str], None],
+) -> None:
+    if settings.read_token and settings.read_token == settings.token:
+        raise InvalidInput("TASKAGENTS_READ_TOKEN must differ from TASKAGENTS_TOKEN")
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except (OSError, OverflowError, UnicodeError) as error:
+        raise InvalidInput(f"cannot listen on {host} port {port}: {error}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    name = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    root = f"/{root_path.strip('/')}".rstrip("/")
+    access = Access(settings.token or secrets.token_urlsafe(24), settings.read_token, [name, *hosts], root)
+    announce(
+        f"http://{name}:{listener.getsockname()[1]}{root}/"
+        + ("" if settings.token else f"login?token={access.token}")
+    )
+
+    app = create_app(AsyncClient._over(Session.open(settings, AsyncLink)), access)
+    # No access log, since a login link holds the token. Event streams never end by themselves.
+    config = uvicorn.Config(
+        app, log_level="error", access_log=False, lifespan="off", timeout_graceful_shutdown=1
+    )
+    _Server(config).run([listener])
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.close()
+        await super().shutdown(sockets)
