@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(PATH):$(CURDIR)/.tools/redis/bin
 
-.PHONY: demo test lint chaos bench redis test-tools
+.PHONY: demo test lint chaos bench redis
 
 demo: $(VENV)/.product
 	-@scripts/install-redis
@@ -20,6 +20,10 @@ lint: $(VENV)/.dev
 
 chaos: $(VENV)/.dev redis
 	cd tests && $(BIN)/python -m chaos $(ARGS)
+
+bench: $(VENV)/.dev redis
+	$(BIN)/pip install -q -c constraints.txt -e '.[bench]'
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
 redis:
 	@scripts/install-redis

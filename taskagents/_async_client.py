@@ -103,6 +103,7 @@ class AsyncClient:
         owner: str | None = None,
         run_timeout: Duration | None = None,
         idle_timeout: Duration | None = None,
+        visible: bool = False,
         metadata: Mapping[str, Any] | None = None,
         key: str | None = None,
     ) -> Run:
@@ -122,8 +123,12 @@ class AsyncClient:
             host=host,
             run_timeout=run_timeout,
             idle_timeout=idle_timeout,
+            visible=visible or None,
             metadata=metadata,
         )
+        return await self._record(spec, owner, key)
+
+    async def _record(self, spec: dict[str, Any], owner: str | None, key: str | None, **more: Any) -> Run:
         settings = self._session.settings
         limits = {
             "depth": settings.max_depth,
@@ -136,8 +141,9 @@ class AsyncClient:
             subagent=new_record(spec),
             owner=_owner(owner),
             family_limits=limits,
-            unconfined=bool(command or env or agent_args) and not settings.model_commands,
-            **repeatable(key, "spawn", spec),
+            unconfined=any(map(spec.get, ("command", "env", "agent_args"))) and not settings.model_commands,
+            **repeatable(key, "spawn", spec, more),
+            **more,
         )
         return replies.run(view)
 
@@ -205,6 +211,37 @@ class AsyncClient:
             "steer", message, force=force, interval=session.steer_interval, until=until, **call, **request
         )
         return await self._see_replaced(view, until, force) if wait else replies.run(view)
+
+    async def takeover(
+        self,
+        target: str | None = None,
+        *,
+        window: bool = False,
+        agent: str | None = None,
+        conversation: str | None = None,
+        cwd: Argument | None = None,
+        host: str | None = None,
+        grace: Duration = 3,
+        timeout: Duration | None = 30,
+        force: bool = False,
+        key: str | None = None,
+    ) -> Run:
+        """Stops an agent's run, and resumes its conversation on a terminal, for `taskagents attach`.
+
+        With `agent` and `conversation` and no target, adopts one that was begun in `cwd` on `host`.
+        """
+        terminal, until = "window" if window else "pty", _deadline(timeout)
+        if target is None and agent and conversation:
+            spec = checked_spec("", agent=agent, conversation=conversation, cwd=cwd, host=host)
+            return await self._record(spec, None, key, adopt=terminal)
+        if target is None or agent or conversation or cwd or host:
+            raise InvalidInput("give a target to take over, or an agent and a conversation to adopt")
+        call: dict[str, Any] = {"target": check.target(target), "grace": check.seconds("grace", grace)}
+        request = repeatable(key, "takeover", call, terminal, force)
+        view = await self._session.ask(
+            "steer", terminal=terminal, force=force, until=until, **call, **request
+        )
+        return await self._see_replaced(view, until, force)
 
     async def _see_replaced(self, view: dict[str, Any], until: float, force: bool) -> Run:
         session, run = self._session, replies.run(view)

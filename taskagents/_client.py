@@ -83,6 +83,7 @@ class Client:
     kill = _blocking(AsyncClient.kill)
     kill_all = _blocking(AsyncClient.kill_all)
     steer = _blocking(AsyncClient.steer)
+    takeover = _blocking(AsyncClient.takeover)
     send = _blocking(AsyncClient.send)
     retry = _blocking(AsyncClient.retry)
     get = _blocking(AsyncClient.get)

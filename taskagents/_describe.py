@@ -37,13 +37,18 @@ def usage(used: Usage | None) -> str:
     return ", ".join(parts + ([] if used.cost_usd is None else [f"${used.cost_usd:.4f}"]))
 
 
+def state(run: Run) -> str:
+    detached = run.terminal and run.state == "running" and not run.viewers
+    return f"{run.state} (detached)" if detached else run.state
+
+
 def status(run: Run) -> str:
     """The state, with the one fact that best explains it."""
     if run.unconfirmed:
         return "lost, and not confirmed dead"
     if cause := run.waiting or (run.error and run.error.message):
         return f"{run.state}: {one_line(cause, 300)}"
-    return f"{run.state}, pid {run.pid} on {run.host}" if run.pid and not run.done else str(run.state)
+    return f"{state(run)}, pid {run.pid} on {run.host}" if run.pid and not run.done else str(run.state)
 
 
 def kill(result: KillResult) -> str:

@@ -73,6 +73,8 @@ class Run(_Model):
     usage: Usage | None = None
     denied: tuple[str, ...] = ()
     resumed: Literal["native", "summary"] | None = None
+    terminal: Literal["window", "pty"] | None = None
+    viewers: int = 0
     replaces: str | None = None
     replaced_by: str | None = None
     created_at: datetime
@@ -175,6 +177,7 @@ class Worker(_Model):
     queues: tuple[str, ...]
     agents: tuple[str, ...]
     commands: bool
+    window: bool = False
     slots: int
     runs: tuple[RunLoad, ...]
     cpu_percent: float | None = None

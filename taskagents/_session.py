@@ -50,7 +50,9 @@ class Session:
         store = Store(Address(settings.url), settings.namespace, link_class, settings.timeout)
         return cls(store, settings, caller=os.environ.get("TASKAGENTS_RUN_ID") or None)
 
-    async def ask(self, script: str, /, *attachments: str, until: float | None = None, **input: Any) -> Any:
+    async def ask(
+        self, script: str, /, *attachments: str | bytes, until: float | None = None, **input: Any
+    ) -> Any:
         patience = None if until is None else until - time.monotonic()
         return await self.store.run(
             script, *attachments, patience=patience, caller=self.caller, scope=self.scope, **input

@@ -52,6 +52,7 @@ class Settings(BaseSettings):
     commands: bool = True
     offer: Annotated[list[Name] | None, NoDecode, BeforeValidator(_names)] = None
     agents: dict[str, dict[str, Any]] = {}
+    terminal: str | None = None
     lease: Seconds = 120
     retention: Seconds = 7 * 86400
     run_output: ByteSize = Field(default=ByteSize(4 << 20), ge=1 << 10)

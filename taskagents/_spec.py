@@ -1,6 +1,7 @@
 """Checks the arguments of spawn, and splits them into what Lua reads and what only the worker does."""
 
 import json
+import re
 import secrets
 import shlex
 from collections.abc import Callable
@@ -10,8 +11,19 @@ from taskagents import _checks as check
 from taskagents._errors import InvalidInput
 from taskagents._models import Permissions
 from taskagents._store.store import present
+from taskagents._text import quoted
 
 _LETTERS = "abcdefghjkmnpqrstvwxyz"
+
+# An id goes to an agent's CLI as an argument, where it must not look like a flag.
+CONVERSATION = re.compile(r"\w[\w.:/@-]{0,199}", re.ASCII)
+
+
+def _conversation(what: str, value: object) -> object:
+    if not (isinstance(value, str) and CONVERSATION.fullmatch(value)):
+        raise InvalidInput(f"{quoted(value)} is not the id of a conversation")
+    return value
+
 
 _OPTIONS: dict[str, Callable[[str, Any], Any]] = {
     "agent": check.name,
@@ -23,6 +35,8 @@ _OPTIONS: dict[str, Callable[[str, Any], Any]] = {
     "permissions": lambda what, value: check.choice(what, value, get_args(Permissions)),
     "agent_args": check.arguments,
     "delegate": lambda _, value: bool(value),
+    "visible": lambda _, value: bool(value),
+    "conversation": _conversation,
     "queue": check.name,
     "host": check.name,
     "run_timeout": lambda what, value: check.seconds(what, value, zero=False),
@@ -37,7 +51,8 @@ def checked_spec(prompt: object, **given: Any) -> dict[str, Any]:
     if ("agent" in spec) == ("command" in spec):
         raise InvalidInput("give an agent or a command, and not both")
     if "agent" in spec:
-        check.message(prompt, "an agent's prompt")
+        if not spec.keys() & {"visible", "conversation"}:
+            check.message(prompt, "an agent's prompt")
     elif not spec["command"] or not spec["command"][0]:
         raise InvalidInput("the command is empty")
     elif for_agents := spec.keys() & {"model", "agent_args", "delegate"}:
@@ -58,8 +73,12 @@ def new_record(spec: dict[str, Any]) -> dict[str, Any]:
     return present(
         id=subagent_id,
         private="cwd" not in spec or None,
+        terminal="window" if spec.get("visible") else None,
         folded_label=spec.get("label", "").casefold() or None,
         folded_summary=f"{prompt} {shlex.join(command)}"[:400].casefold(),
         shown=json.dumps({**shown, "metadata": spec.get("metadata", {})}, ensure_ascii=False),
-        **{field: spec.get(field) for field in ("agent", "label", "permissions", "queue", "host", "cwd")},
+        **{
+            field: spec.get(field)
+            for field in ("agent", "label", "permissions", "queue", "host", "cwd", "conversation")
+        },
     )

@@ -61,6 +61,7 @@ class _Spawn(_Tool):
     model: str | None = None
     permissions: Permissions | None = Field(None, description="At most your own. By default, edit.")
     delegate: bool = Field(False, description="Give it these tools too.")
+    visible: bool = Field(False, description="Run it in a terminal window, where the user can type to it.")
     run_timeout: float | None = Field(None, description="Stop it after this many seconds.")
 
     async def call(self, client: AsyncClient) -> dict[str, Any]:
@@ -164,6 +165,19 @@ class _Steer(_Targeted):
         return _summary(await client.steer(await self.found(client), self.message))
 
 
+class _Takeover(_Targeted):
+    """Hand a subagent to the user: stop its run, and go on with its conversation on a terminal."""
+
+    name = "takeover"
+    window: bool = Field(
+        True, description="Open a window. Without one, the user must run the attach command."
+    )
+
+    async def call(self, client: AsyncClient) -> dict[str, Any]:
+        run = await client.takeover(await self.found(client), window=self.window)
+        return {**_summary(run), "attach": f"taskagents attach {run.subagent_id}"}
+
+
 class _Kill(_Targeted):
     """End a subagent, with all its processes and its own subagents. The target 'all' ends them all."""
 
@@ -182,7 +196,7 @@ class _Kill(_Targeted):
 
 
 _TOOLS: dict[str, type[_Tool]] = {
-    tool.name: tool for tool in (_Spawn, _List, _Output, _Wait, _Send, _Steer, _Kill)
+    tool.name: tool for tool in (_Spawn, _List, _Output, _Wait, _Send, _Steer, _Kill, _Takeover)
 }
 
 

@@ -1,12 +1,11 @@
 import json
-import os
-import pty
 import signal
 import subprocess
 
 import pytest
 
 from support import trees
+from support.person import Person
 from support.servers import TASKAGENTS, free_port
 from support.waiting import until
 from taskagents import AmbiguousTarget, NotFound
@@ -15,16 +14,9 @@ from taskagents._targets import resolve
 
 
 def on_a_terminal(fleet, *arguments):
-    ours, theirs = pty.openpty()
-    env = fleet.env() | {"TERM": "xterm"}
-    process = subprocess.Popen([*TASKAGENTS, *arguments], env=env, stdin=theirs, stdout=theirs, stderr=theirs)
-    os.close(theirs)
-    screen = b""
-    with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):
-        while True:
-            screen += terminal.read(4096)
-    process.wait()
-    return screen.decode()
+    with Person(fleet, *arguments) as person:
+        person.wait()
+    return person.raw.decode()
 
 
 def test_run_passes_on_the_streams_and_the_exit_code(live):

@@ -172,7 +172,7 @@ def test_schemathesis_finds_no_server_error(fleet, tmp_path):
             "schemathesis.cli",
             "run",
             f"{dashboard.link}openapi.json",
-            *options.split(maxsplit=7),
+            *options.split(maxsplit=9),
         ]
         done = subprocess.run(argv, cwd=tmp_path, env=fleet.env(), capture_output=True, text=True)
     assert done.returncode == 0 and "passed" in done.stdout, done.stdout + done.stderr
@@ -200,10 +200,7 @@ def test_stock_flower_shows_the_runs_and_its_terminate_kills_the_tree(fleet, tmp
 
             until(lambda: state(run) == "STARTED")
             assert "task-terminate" in flower.get(f"/task/{run.id}").text
-            until(lambda: run.id in flower.get("/api/workers?refresh=true").text)
-            assert (
-                flower.get(f"/worker/{worker.name}").status_code == flower.get("/broker").status_code == 200
-            )
+            until(lambda: run.id in flower.get(f"/worker/{worker.name}").text)
             flower.post(f"/api/task/revoke/{run.id}", data={"terminate": "true"}).raise_for_status()
             until(lambda: all(state(each) == name for name, each in ended.items()))
             assert trees.is_gone(tmp_path / "tree") and fleet.client.get(run.id).state == "killed"

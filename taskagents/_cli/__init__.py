@@ -5,10 +5,10 @@ import os
 import sys
 
 from taskagents import TaskAgentsError
-from taskagents._cli import fleet, reading, running, serving
+from taskagents._cli import attaching, fleet, reading, running, serving
 from taskagents._cli.base import EXIT_CODES, Exit, app, invocation, say
 
-__all__ = ["fleet", "main", "reading", "running", "serving"]
+__all__ = ["attaching", "fleet", "main", "reading", "running", "serving"]
 
 
 def main() -> None:

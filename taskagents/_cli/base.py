@@ -16,7 +16,7 @@ from taskagents import Client, Run, State
 from taskagents._checks import MAX_PROMPT_BYTES
 from taskagents._session import Session
 from taskagents._settings import Settings, load_settings
-from taskagents._store import BlockingLink, finish
+from taskagents._store import AsyncLink, BlockingLink, finish
 from taskagents._targets import resolve
 from taskagents._text import decode_file, plain
 
@@ -101,6 +101,11 @@ class Invocation:
     @functools.cached_property
     def client(self) -> Client:
         client = client_for(self.reachable_settings())
+        return client.scoped(self.options["owner"]) if "owner" in self.options else client
+
+    def async_client(self) -> api.AsyncClient:
+        session = Session.open(self.reachable_settings(), AsyncLink)
+        client = api.AsyncClient._over(session)
         return client.scoped(self.options["owner"]) if "owner" in self.options else client
 
     def find(self, target: str) -> str:

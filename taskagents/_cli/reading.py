@@ -33,7 +33,13 @@ def list_(
         header = ["#", "ID", "LABEL", "OWNER", "STATE", "HOST", "PID", "TIME", "TASK"]
         rows: list[list[Any]] = [
             [
-                *(each.number, each.id, one_line(each.label or "", 24), one_line(each.owner, 16), each.state),
+                *(
+                    each.number,
+                    each.id,
+                    one_line(each.label or "", 24),
+                    one_line(each.owner, 16),
+                    describe.state(each.current),
+                ),
                 *(each.current.host, each.current.pid, describe.duration(each.current), describe.task(each)),
             ]
             for each in page

@@ -43,6 +43,7 @@ def _start(
     host: Annotated[str | None, _option("Only workers on this host take it.", "NAME")] = None,
     run_timeout: Annotated[str | None, _option("Stop it after this long, as in 2h.", "DURATION")] = None,
     idle_timeout: Annotated[str | None, _option("Stop it when silent for this long.", "DURATION")] = None,
+    visible: Annotated[bool, typer.Option("--visible", help="Run it in a terminal window.")] = False,
     key: Key = None,
     json: Json = False,
 ) -> Run:
@@ -66,6 +67,7 @@ def _start(
         "permissions": permissions,
         "agent_args": agent_arg,
         "delegate": delegate or None,
+        "visible": visible or None,
         "queue": queue,
         "host": host,
         "run_timeout": run_timeout,

@@ -7,10 +7,8 @@ from typing import Annotated
 
 import typer
 
-from taskagents import AsyncClient, InvalidInput
+from taskagents import InvalidInput
 from taskagents._cli.base import command, invocation
-from taskagents._session import Session
-from taskagents._store import AsyncLink
 
 _EXTRAS = {"mcp": ["mcp"], "web": ["fastapi", "prometheus_client", "uvicorn"]}
 
@@ -26,10 +24,7 @@ def mcp() -> None:
     require("mcp")
     from taskagents._mcp import serve
 
-    client = AsyncClient._over(Session.open(invocation.reachable_settings(), AsyncLink))
-    if "owner" in invocation.options:
-        client = client.scoped(invocation.options["owner"])
-    asyncio.run(serve(client, {} if invocation.settings().url else {"cwd": os.getcwd()}))
+    asyncio.run(serve(invocation.async_client(), {} if invocation.settings().url else {"cwd": os.getcwd()}))
 
 
 @command("dashboard", shared="url namespace")

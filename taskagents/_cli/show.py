@@ -54,7 +54,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, fit: bool 
         styled = [
             typer.style(cell, bold=True)
             if number == 0
-            else typer.style(cell, fg=_COLOURS.get(cell))
+            else typer.style(cell, fg=_COLOURS.get(cell.partition(" ")[0]))
             if title in ("STATE", "") or number == 0
             else cell
             for cell, title in zip(row, header, strict=True)

@@ -51,6 +51,7 @@ class Spawn(_Body):
     owner: str | None = None
     run_timeout: float | str | None = None
     idle_timeout: float | str | None = None
+    visible: bool = False
     metadata: dict[str, Any] | None = None
     key: str | None = None
 
@@ -81,6 +82,21 @@ class Retry(_Body):
 
 class Send(Retry):
     message: str
+
+
+class Takeover(Retry):
+    window: bool = False
+    grace: float = 3
+    timeout: float = 30
+
+
+class Adopt(_Body):
+    agent: str
+    conversation: str
+    cwd: str | None = None
+    host: str | None = None
+    window: bool = False
+    key: str | None = None
 
 
 class Limit(_Body):
@@ -116,6 +132,16 @@ async def kill_all(client: Connected, body: KillAll | None = None) -> KillResult
 @router.post("/runs/{id}/steer")
 async def steer(client: Connected, id: str, body: Steer) -> Run:
     return await client.steer(id, **dict(body))
+
+
+@router.post("/runs/{id}/takeover")
+async def takeover(client: Connected, id: str, body: Takeover | None = None) -> Run:
+    return await client.takeover(id, **dict(body or Takeover()))
+
+
+@router.post("/adopt", status_code=201)
+async def adopt(client: Connected, body: Adopt) -> Run:
+    return await client.takeover(**dict(body))
 
 
 @router.post("/runs/{id}/send")

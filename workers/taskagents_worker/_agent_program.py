@@ -1,6 +1,5 @@
 """An agent's run: which conversation it continues, and what its adapter's findings mean for the record."""
 
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from taskagents import _describe as describe
 from taskagents._checks import MAX_ARGUMENT_BYTES, MAX_PROMPT_BYTES
+from taskagents._spec import CONVERSATION
 from taskagents._text import one_line, plain
 from taskagents_worker._program import CannotStart, Claim, Program, exit_failure, failure
 from taskagents_worker._reporter import Reporter, log
@@ -17,8 +17,6 @@ RESULT_GRACE = 5.0  # how long a CLI may linger after its result
 MAX_LINE = 16 << 20
 MAX_RAW = 1 << 20
 MAX_TEXT = 64 << 10
-# An id goes back to the CLI as an argument, where it must not look like a flag.
-CONVERSATION = re.compile(r"\w[\w.:/@-]{0,199}", re.ASCII)
 
 
 def _clean(text: str, limit: int) -> str:
@@ -46,7 +44,7 @@ class AgentProgram(Program):
             prompt = "\n\n".join(claim.messages[subagent["told"] :])
         else:
             progress = (describe.event(event) for event in claim.earlier_events() if event.kind != "stderr")
-            prompt = claim.briefing("".join(progress))
+            prompt = claim.briefing(plain("".join(progress)))
         self.agent = adapter(
             Turn(
                 prompt=prompt,
@@ -70,9 +68,12 @@ class AgentProgram(Program):
         if continues:
             reporter.facts("run", resumed="native" if resumed else "summary")
 
+    def _adapter_argv(self) -> list[str]:
+        return self.agent.argv()
+
     def _argv(self) -> list[str]:
         try:
-            argv = self.agent.argv()
+            argv = self._adapter_argv()
             if any(len(word.encode()) > MAX_ARGUMENT_BYTES or "\0" in word for word in argv):
                 raise Unsupported("it takes its prompt as an argument, which holds up to 128 KiB and no NUL")
         except (Unsupported, OSError) as error:
@@ -174,6 +175,9 @@ class AgentProgram(Program):
         unresumed = error and error["code"] in ("agent_error", "no_result") and not self.agent.replied
         if not self.agent.turn.conversation or not (self._restarted or unresumed):
             return None
+        return self._afresh()
+
+    def _afresh(self) -> Program:
         self.reporter.event(
             "notice", "the conversation could not be resumed, so a new one gets a summary", {}
         )

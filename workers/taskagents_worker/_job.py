@@ -14,11 +14,14 @@ from taskagents._store.store import present
 from taskagents._text import show_duration
 from taskagents_worker import _leftovers
 from taskagents_worker._agent_program import AgentProgram
+from taskagents_worker._interactive import InteractiveAgent, InteractiveCommand
 from taskagents_worker._keeper import DEFAULT_GRACE
 from taskagents_worker._keepers import KeeperHandle, Keepers
 from taskagents_worker._pipes import Pipes
 from taskagents_worker._program import CannotStart, Claim, Command, Program, failure
 from taskagents_worker._reporter import OutputBudget, Reporter, insist, log
+from taskagents_worker._terminal import Terminal
+from taskagents_worker._windows import Window
 from taskagents_worker._workspaces import Workspaces
 from taskagents_worker.agents import Agent
 
@@ -42,6 +45,7 @@ class Site:
     budget: OutputBudget
     workspaces: Workspaces
     agents: dict[str, type[Agent]]
+    terminal: list[str] | None
     env: dict[str, str]
     announce: Callable[..., None]  # a Celery task event: type, run id, fields
 
@@ -122,9 +126,16 @@ class Job:
 
     def _program(self, claim: Claim, cwd: str, env: dict[str, str]) -> Program:
         if "agent" not in claim.spec:
-            return Command(claim, self._reporter)
+            return (InteractiveCommand if "terminal" in claim.run else Command)(claim, self._reporter)
         turn = {"cwd": cwd, "env": env, "scratch": self._site.workspaces.scratch_for(self.id)}
-        return AgentProgram(claim, self._reporter, self._site.agents[claim.spec["agent"]], turn)
+        kind = InteractiveAgent if "terminal" in claim.run else AgentProgram
+        return kind(claim, self._reporter, self._site.agents[claim.spec["agent"]], turn)
+
+    def _streams(self, program: Program, on_text: Callable[[str, str], None]) -> Pipes:
+        site, terminal, window = self._site, program.claim.run.get("terminal"), None
+        if terminal == "window" and site.terminal:
+            window = Window(site.terminal, site.env, self.id, site.workspaces.ticket_for(self.id))
+        return Terminal(on_text, site.store, program, window) if terminal else Pipes(on_text)
 
     def _halt_in(self, seconds: float | None) -> None:
         if seconds is not None and "halt" not in self._timers:
@@ -163,6 +174,7 @@ class Job:
             if words[0] == "started":
                 self._reporter.facts("run", pid=int(words[1]), pgid=int(words[1]))
                 self._site.announce("started", self.id, pid=int(words[1]))
+                pipes.started()
             elif not last_line.done():
                 last_line.set_result(words)
 
@@ -171,7 +183,7 @@ class Job:
                 self._last_output = time.monotonic()
                 pipes.resume()
 
-        pipes, keeper = Pipes(on_text), None
+        pipes, keeper = self._streams(program, on_text), None
         last_line: asyncio.Future[list[str]] = self._loop.create_future()
         spec = {"run_id": self.id, "argv": program.argv, "cwd": cwd, "env": {**env, **program.env}}
         try:
@@ -180,7 +192,7 @@ class Job:
                 return None, "stop"
             pipes.open(program.stdin)
             keeper.on_line = on_line
-            keeper.start(spec, pipes.child_fds)
+            keeper.start({**spec, "tty": pipes.tty}, pipes.child_fds)
             pipes.handed_over()
             self.keeper, self._reporter.on_room = keeper, on_room
             pipes.resume()

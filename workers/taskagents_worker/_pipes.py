@@ -18,6 +18,7 @@ class Pipes:
         self._on_text, self._loop = on_text, asyncio.get_running_loop()
         self._streams: dict[int, tuple[str, codecs.IncrementalDecoder]] = {}
         self.child_fds: list[int] = []
+        self.tty: str | None = None
         self.paused = True
 
     def open(self, stdin: str) -> None:
@@ -34,6 +35,9 @@ class Pipes:
     def handed_over(self) -> None:
         while self.child_fds:
             os.close(self.child_fds.pop())
+
+    def started(self) -> None:
+        pass
 
     def resume(self) -> None:
         if self.paused:

@@ -15,7 +15,7 @@ from typing import Any
 from taskagents import InvalidInput, TaskAgentsError, __version__
 from taskagents._settings import Settings
 from taskagents._store import Address, AsyncLink, Store
-from taskagents_worker import _agents, _leftovers
+from taskagents_worker import _agents, _leftovers, _windows
 from taskagents_worker._chores import Chores
 from taskagents_worker._job import Job, Site
 from taskagents_worker._keepers import Keepers
@@ -30,6 +30,7 @@ class Supervisor:
     def __init__(self, settings: Settings, name: str, announce: Callable[..., None]) -> None:
         self._settings, self._announce = settings, announce
         self._agents = _agents.known(settings)
+        self._terminal = _windows.choose(settings, dict(os.environ))
         self._interval = min(2.0, settings.lease / 8)
         self.worker: dict[str, Any] = {
             "id": secrets.token_hex(8),
@@ -42,6 +43,7 @@ class Supervisor:
             "queues": settings.queues,
             "agents": _agents.installed(self._agents),
             "commands": settings.commands,
+            "window": self._terminal is not None,
             "slots": settings.slots,
             "lease": int(settings.lease * 1000),
             "patience": int(self._interval * 3000),
@@ -76,6 +78,7 @@ class Supervisor:
             budget,
             workspaces,
             self._agents,
+            self._terminal,
             env,
             self._announce,
         )

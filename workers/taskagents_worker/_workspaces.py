@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import shutil
 import stat
 from collections.abc import Iterable
@@ -22,6 +23,9 @@ class Workspaces:
 
     def scratch_for(self, run_id: str) -> Path:
         return Path(f"{self._root}/{run_id}.scratch")
+
+    def ticket_for(self, run_id: str) -> Path:
+        return Path(f"{self._root}/{run_id}.{secrets.token_hex(4)}.ticket")
 
     def prepare(self, subagent: dict[str, Any]) -> str:
         cwd: str = subagent["cwd"]

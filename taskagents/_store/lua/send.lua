@@ -7,7 +7,7 @@ local first = earlier_result()
 if first then return run_view(get('run', first)) end
 
 local active, head = get('run', sub.active), get('run', sub.pending[1])
-if #sub.pending - (head and head.cause == 'steer' and 1 or 0) >= MAX_FOLLOW_UPS then
+if #sub.pending - (head and interrupts(head) and 1 or 0) >= MAX_FOLLOW_UPS then
   refuse('LimitExceeded', 'subagent ' .. sub.id .. ' has ' .. MAX_FOLLOW_UPS
     .. ' follow-ups queued, the limit; wait for one, or steer to clear them')
 end

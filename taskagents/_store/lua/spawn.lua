@@ -34,7 +34,8 @@ sub.runs, sub.pending, sub.below, sub.live_children = 0, {}, 0, 0
 put('sub', sub)
 list_subagent(sub, true)
 
-local run = add_follow_up(sub, 'spawn')
+local run = add_follow_up(sub, input.adopt and 'takeover' or 'spawn')
+if input.adopt then run.terminal, sub.told = input.adopt, 0 end
 advance(sub)
 dispatch()
 if input.keyed then remember(sub, run.id) end

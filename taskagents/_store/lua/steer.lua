@@ -1,4 +1,5 @@
--- Stops the active run and records its replacement. ARGV[3] is the message.
+-- Stops the active run and records its replacement. ARGV[3] is the message. A takeover has none,
+-- and gives input.terminal instead.
 admit()
 local sub, message = find(input.target), ARGV[3]
 
@@ -12,33 +13,48 @@ end
 local first = earlier_result()
 if first then return answer(get('run', first)) end
 
-if sub.killed then
-  refuse('AlreadyKilled', 'subagent ' .. sub.id .. ' was killed; once that is over, send or retry revives it')
+local active, run = get('run', sub.active), get('run', sub.pending[1])
+if message then
+  if sub.killed then
+    refuse('AlreadyKilled', 'subagent ' .. sub.id .. ' was killed; once that is over, send or retry revives it')
+  end
+  if input.interval and sub.steered_at and now < sub.steered_at + input.interval then
+    refuse('LimitExceeded', 'subagent ' .. sub.id .. ' was steered a moment ago; wait '
+      .. input.interval / 1000 .. ' s between steers')
+  end
+elseif not sub.agent then
+  refuse('InvalidInput', 'subagent ' .. sub.id .. ' is a command, which has no conversation to take over')
+elseif active and active.terminal and not active.stop and input.terminal == 'pty' then
+  return answer(active)
 end
-if input.interval and sub.steered_at and now < sub.steered_at + input.interval then
-  refuse('LimitExceeded', 'subagent ' .. sub.id .. ' was steered a moment ago; wait '
-    .. input.interval / 1000 .. ' s between steers')
+if input.terminal == 'window' and sub.host and not host_is_up(sub.host, 'window') then
+  refuse('InvalidInput', 'no worker on ' .. sub.host .. ' can open a window; take over without one')
 end
-accept_instruction(sub, message)
+accept_instruction(sub, message or '')
 even_when_full()
 sub.steered_at = now
 
 -- A replacement that has not started takes further messages; otherwise there is a new one.
-local active, run = get('run', sub.active), get('run', sub.pending[1])
-if active and unclaimed(active) and active.cause == 'steer' then
+if message and active and unclaimed(active) and interrupts(active) then
   run, active = active, nil
-elseif run and run.cause == 'steer' then
+elseif run and interrupts(run) then
   table.remove(sub.pending, 1)
 else
-  run, sub.force = new_run(sub, 'steer'), input.force or nil -- a force goes with the follow-up that asked for it
+  run = new_run(sub, 'steer')
+  sub.force = input.force or nil -- an earlier force goes with the follow-up that asked for it
   if active then
-    run.replaces, active.replaced_by, run.terminal = active.id, run.id, active.terminal
+    run.replaces, active.replaced_by = active.id, run.id
+    if active.terminal == 'window' or next(live_viewers(active)) then run.terminal = active.terminal end
     if unclaimed(active) then run.rank = active.rank end
   end
 end
 clear_pending(sub, 'steer')
 if run.state == 'pending' then sub.pending = { run.id } end
-add_message(sub, run, 'steer', message)
+if message then
+  add_message(sub, run, 'steer', message)
+else
+  put('run', run).cause, run.terminal = 'takeover', input.terminal
+end
 
 if active and unclaimed(active) then
   end_active(sub, 'steered')

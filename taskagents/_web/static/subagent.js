@@ -9,6 +9,7 @@ function banner(run) {
   if (run.state === "stopping") return h("p.banner", `Stopping: waiting for ${run.host} to confirm that every process is gone.`);
   if (run.unconfirmed) return h("p.banner.bad", `Lost, and ${run.host} has not confirmed that its processes are gone.`);
   if (run.waiting) return h("p.banner", `Waiting: ${run.waiting}.`);
+  if (run.terminal && !run.done && !run.viewers) return h("p.banner", "On a terminal that nobody is at: ", h("code", `taskagents attach ${run.subagent_id}`));
   return run.error && h("p.banner.bad", h("b", run.error.code), ` ${plain(run.error.message)}`);
 }
 

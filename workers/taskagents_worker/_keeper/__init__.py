@@ -12,7 +12,7 @@ They start from a bare interpreter and use the standard library alone, so that a
 
 import struct
 
-REQUEST = struct.Struct("!cd")  # START with four descriptors, or STOP with the grace
+REQUEST = struct.Struct("!cd")  # START with the spec and the streams as descriptors, or STOP with the grace
 START, STOP = b"s", b"k"
 LEASE = struct.Struct("!dd")  # when keepers must act (CLOCK_MONOTONIC), and the grace they then give
 FORK, FAREWELL = b"f", b"b"  # to the warden

@@ -101,6 +101,9 @@ class Keeper:
             os.chdir(spec["cwd"])
             step, argv, env = "command", spec["argv"], spec["env"]
             actions: list[Any] = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(fds[1:])]
+            if spec["tty"]:  # opened after setsid, it becomes the controlling terminal
+                actions = [(os.POSIX_SPAWN_OPEN, 0, spec["tty"], os.O_RDWR, 0)]
+                actions += [(os.POSIX_SPAWN_DUP2, 0, target) for target in (1, 2)]
             actions += [(os.POSIX_SPAWN_CLOSE, fd) for fd in fds]
             program = _locate(argv[0], env.get("PATH", os.defpath))
             marks.mark_children(spec["run_id"])
@@ -118,7 +121,8 @@ class Keeper:
 
     def _watch(self, leader: int, spec: dict[str, Any]) -> str:
         tree = self._tree_class(leader, spec["run_id"])
-        signals = (signal.SIGTERM, signal.SIGCONT)
+        # An interactive shell ignores SIGTERM.
+        signals = (signal.SIGHUP,) * bool(spec["tty"]) + (signal.SIGTERM, signal.SIGCONT)
         status: int | None = None
         cause, kill_at, pause = "", math.inf, 0.001
         while True:

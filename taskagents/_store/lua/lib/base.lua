@@ -10,6 +10,7 @@
 --   requests:ID          set      the request keys that go when it expires
 --   run:ID               record   a run; ID is "<subagent id>-<n>"
 --   message:ID           string   the message of a follow-up that is still pending
+--   keys:ID              list     what viewers typed to a run on a terminal, until it is passed on
 --   request:HASH:*       record   the first result of a call, for its repeats
 --   index:FIELD:VALUE    zset     subagent ids by creation; see INDEXED in subagents.lua
 --   names, names:OWNER   zset     "<label, id or #number>\0<subagent id>", in lexical order

@@ -29,6 +29,18 @@ local function unclaimed(run)
   return run.state == 'queued' and not run.token
 end
 
+local function interrupts(run)
+  return run.cause == 'steer' or run.cause == 'takeover'
+end
+
+local function live_viewers(run)
+  local viewers = {}
+  for name, viewer in pairs(run.attendance or {}) do
+    if viewer.expires > now then viewers[name] = viewer end
+  end
+  return viewers
+end
+
 -- A claimed run shows as running from its worker's first report on, so that it has its PID by
 -- then. Whatever else befalls it first must take that step itself.
 local function begin(run)
@@ -61,7 +73,8 @@ end
 
 local function conclude(run, state, error)
   release(run)
-  run.ended_at, run.error = now, error
+  run.ended_at, run.error, run.attendance = now, error, nil
+  if run.terminal then call('DEL', 'keys:' .. run.id) end
   move(run, state)
   count_ending(run)
   if state == 'steered' then return end
@@ -82,9 +95,9 @@ local function clear_pending(sub, by)
   return #ids
 end
 
-local function host_is_up(host)
+local function host_is_up(host, ability)
   for _, worker in ipairs(all_workers()) do
-    if worker.host == host and reachable(worker) then return true end
+    if worker.host == host and reachable(worker) and (not ability or worker[ability]) then return true end
   end
   return false
 end

@@ -30,6 +30,8 @@ local function run_view(run)
   local sub = get('sub', run.subagent_id)
   local view = { label = sub.label, waiting = why_waiting(run, sub), unconfirmed = run.lost_by ~= nil }
   for field, value in pairs(run) do view[field] = value end
+  view.viewers = 0
+  for _ in pairs(live_viewers(run)) do view.viewers = view.viewers + 1 end
   return view
 end
 
