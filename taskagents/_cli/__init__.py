@@ -1,5 +1,6 @@
 """The `taskagents` command. Every verb only calls the client."""
 
+import gc
 import io
 import os
 import sys
@@ -12,6 +13,7 @@ __all__ = ["attaching", "fleet", "main", "reading", "running", "serving"]
 
 
 def main() -> None:
+    gc.freeze()  # collecting what the imports made, at exit, would take a fifth of a short command
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

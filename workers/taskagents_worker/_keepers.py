@@ -16,7 +16,8 @@ from typing import Any
 
 from taskagents_worker._keeper import FAREWELL, FORK, LEASE, REQUEST, START, STOP
 
-MAX_IDLE = 16
+SPARE = 2  # idle keepers that are kept for good; others wait a while for the next run
+IDLE_SECONDS = 10
 _BOOT = (
     "import sys; sys.path += sys.argv.pop().split(':'); "
     "from taskagents_worker._keeper import warden; warden.main(*sys.argv[1:])"
@@ -41,6 +42,7 @@ class KeeperHandle:
     def __init__(self, channel: socket.socket) -> None:
         self.pid: int | None = None
         self.alive = True
+        self.idle_since = 0.0
         self.on_line: Callable[[list[str]], None] | None = None
         self._channel, self._unread = channel, b""
         channel.setblocking(False)
@@ -119,7 +121,9 @@ class Keepers:
             )
 
     def tend(self) -> None:
-        """Replaces a dead warden, and wakes a stopped one."""
+        """Replaces a dead warden, wakes a stopped one, and lets surplus keepers go."""
+        while len(self._idle) > SPARE and self._idle[0].idle_since < time.monotonic() - IDLE_SECONDS:
+            self._idle.pop(0).close()
         if self._warden.poll() is None:
             self._warden.send_signal(signal.SIGCONT)
             return
@@ -154,11 +158,8 @@ class Keepers:
         raise OSError("the warden takes no requests")
 
     def give_back(self, keeper: KeeperHandle) -> None:
-        keeper.on_line = None
-        if keeper.alive and len(self._idle) < MAX_IDLE:
-            self._idle.append(keeper)
-        else:
-            keeper.close()
+        keeper.on_line, keeper.idle_since = None, time.monotonic()
+        self._idle.append(keeper)
 
     def _dismiss_idle(self) -> None:
         while self._idle:

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import gc
 import signal
 import threading
 import time
@@ -88,6 +89,7 @@ class Pool(BasePool):
 
     def on_listening(self, consumer: Any) -> None:
         self._consumer = consumer
+        gc.freeze()  # a full collection of what start-up made would hold up a kill
         # A timer's first turn comes before the loop has subscribed to anything.
         consumer.hub.call_later(0.02, lambda: self.tell(self.supervisor.ready.set))
 
