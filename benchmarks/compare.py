@@ -79,10 +79,10 @@ def run(server: Redis, fleet: Fleet, report: Report) -> Figures:
         for contender in everyone:
             throughput(contender, probe, 200)
         # In turns, so that a slow spell of the machine is shared.
-        for _ in range(3):
+        for _ in range(7):
             for contender in everyone:
                 samples["rate", contender.name].append(
-                    throughput(contender, probe, 200 if contender.name == "RQ" else 1500)
+                    throughput(contender, probe, 100 if contender.name == "RQ" else 1000)
                 )
         # Starts come before any kill, after which Celery is busy forking a new pool process.
         for measure in [start] * 5 + [kill] * 5:

@@ -1,4 +1,4 @@
-"""Times from outside: a process says through a FIFO that it runs, and the kernel frees its lock as it dies."""
+"""Times from outside: a process writes to a FIFO once it runs, and the kernel frees its lock as it dies."""
 
 import fcntl
 import os

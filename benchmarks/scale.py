@@ -125,22 +125,17 @@ def redis_cost(server: Redis, fleet: Fleet, report: Report) -> None:
         began = server.raw.info("cpu")
         work()
         info = server.raw.info("everything")
-        scripts = info["cmdstat_evalsha"]["calls"]
+        scripts = info.get("cmdstat_evalsha", {}).get("calls", 0)
         traffic = info["total_net_input_bytes"] + info["total_net_output_bytes"]
         cpu = sum(info[field] - began[field] for field in ("used_cpu_sys", "used_cpu_user")) * 1000
-        print(
-            f"  {what}: {scripts / units:.1f} scripts, {info['total_commands_processed'] / units:.0f} "
-            f"commands with those inside them, {traffic / units:.0f} bytes, {cpu / units:.2f} ms of Redis's CPU"
-        )
+        commands = info["total_commands_processed"]  # with those inside the scripts
+        figures = {"scripts": scripts, "commands": commands, "bytes": traffic, "ms of Redis's CPU": cpu}
+        print(f"  {what}: " + ", ".join(f"{value / units:.2f} {name}" for name, value in figures.items()))
 
     def runs() -> None:
         fleet.client.wait([fleet.client.spawn(command=["echo"]) for _ in range(2000)][-1].id)
 
-    cost(
-        "a second of an empty Redis, to subtract",
-        10,
-        partial(lambda: (fleet.client.list(), fleet.client.list(), time.sleep(10))),
-    )
+    cost("a second of an empty Redis, to subtract", 10, partial(time.sleep, 10))
     fleet.worker()
     cost("a second of an idle worker", 30, partial(time.sleep, 30))
     cost("a short run", 2000, partial(runs))

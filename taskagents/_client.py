@@ -1,5 +1,6 @@
 """The blocking client: AsyncClient's own methods, run over a link that blocks."""
 
+import dataclasses
 import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -56,21 +57,29 @@ class Client:
         self._verbs = AsyncClient._over(Session.open(settings, BlockingLink))
 
     @classmethod
-    def _over(cls, verbs: AsyncClient) -> Self:
+    def _over(cls, session: Session, *, borrowed: bool = False) -> Self:
         client = cls.__new__(cls)
-        client._verbs = verbs
+        client._verbs = AsyncClient._over(session, borrowed=borrowed)
         return client
+
+    @property
+    def _session(self) -> Session:
+        return self._verbs._session
+
+    def _inside(self, run_id: str) -> "Client":
+        """The client that a process of that run would get."""
+        return Client._over(dataclasses.replace(self._session, caller=run_id), borrowed=True)
 
     @classmethod
     def local(cls) -> Self:
         """Starts or joins this user's local Redis and worker."""
         from taskagents._local import joined
 
-        return cls._over(AsyncClient._over(Session.open(joined(load_settings()), BlockingLink)))
+        return cls._over(Session.open(joined(load_settings()), BlockingLink))
 
     def scoped(self, owner: str) -> "Client":
         """A view, on the same connections, that sees and spawns for one owner only."""
-        return Client._over(self._verbs.scoped(owner))
+        return Client._over(self._verbs.scoped(owner)._session, borrowed=True)
 
     def __enter__(self) -> Self:
         return self

@@ -125,7 +125,7 @@ def test_bad_input_gets_one_line(fleet, arguments, settings, code, cause):
 
 def test_targets_as_people_write_them(fake):
     def find(word, client=fake):
-        return finish(resolve(client._verbs._session, word))
+        return finish(resolve(client._session, word))
 
     old, build, built, other = (
         fake.spawn(command=["x"], label=label, owner=owner)

@@ -98,7 +98,7 @@ def test_row_17_when_ours_are_killed_the_tree_ends_and_the_waiter_hears_why(flee
 
 def test_row_18_no_sweep_changes_a_success(fleet):
     fleet.worker(lease=LEASE)
-    store, runs = fleet.client._verbs._session.store, [fleet.bash(f"sleep 0.{n}") for n in range(10)]
+    store, runs = fleet.client._session.store, [fleet.bash(f"sleep 0.{n}") for n in range(10)]
     until(lambda: (finish(store.run("sweep")), all(fleet.client.get(run.id).done for run in runs))[1])
     fleet.workers[0].send_signal(signal.SIGSTOP)
     until(lambda: (finish(store.run("sweep")), not fleet.client.workers())[1])

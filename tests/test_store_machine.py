@@ -16,7 +16,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from taskagents import AlreadyKilled, AsyncClient, Client, LimitExceeded, StillRunning
+from taskagents import AlreadyKilled, Client, LimitExceeded, StillRunning
 from taskagents._session import Session
 from taskagents._settings import Settings
 from taskagents._store import Address, BlockingLink, Store, finish
@@ -52,7 +52,7 @@ class Machine(RuleBasedStateMachine):
     def __init__(self, address):
         super().__init__()
         self.store = Stuttering(address, f"m{secrets.token_hex(6)}", BlockingLink, 5)
-        self.client = Client._over(AsyncClient._over(Session(self.store, Settings())))
+        self.client = Client._over(Session(self.store, Settings()))
         self.ids, self.endings = [], {}
         self.trees = {}  # the worker's side: subagent -> the run whose process lives
         self.started, self.doomed = set(), set()

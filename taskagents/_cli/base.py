@@ -109,14 +109,14 @@ class Invocation:
         return client.scoped(self.options["owner"]) if "owner" in self.options else client
 
     def find(self, target: str) -> str:
-        return finish(resolve(self.client._verbs._session, target))
+        return finish(resolve(self.client._session, target))
 
 
 def client_for(settings: Settings) -> Client:
     # A person at a terminal would sooner hear of a wrong address than sit through the retries.
     if "timeout" not in settings.model_fields_set:
         settings = settings.model_copy(update={"timeout": 3})
-    return Client._over(api.AsyncClient._over(Session.open(settings, BlockingLink)))
+    return Client._over(Session.open(settings, BlockingLink))
 
 
 invocation = Invocation()

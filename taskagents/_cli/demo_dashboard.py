@@ -1,7 +1,6 @@
 """`taskagents demo --dashboard`: a stack of its own, kept busy with stand-in agents for an hour."""
 
 import contextlib
-import dataclasses
 import random
 import shlex
 import signal
@@ -10,7 +9,7 @@ import threading
 import time
 from pathlib import Path
 
-from taskagents import AsyncClient, Client, TaskAgentsError
+from taskagents import Client, TaskAgentsError
 from taskagents._cli.base import client_for
 from taskagents._cli.demo import own_stack
 from taskagents._web.server import serve
@@ -41,9 +40,7 @@ def _one_move(client: Client, turn: int) -> None:
         parent = client.spawn(f"{task} Work carefully.", agent="coder", label=label, owner=owner)
         client.send(parent.id, "Then add a line to the changelog.")
         next(event for event in client.events(parent.id, follow=True) if event.text == "running")
-        inside = Client._over(
-            AsyncClient._over(dataclasses.replace(client._verbs._session, caller=parent.id))
-        )
+        inside = client._inside(parent.id)
         for part in ("tests", "docs"):
             inside.spawn(
                 f"Check the {part} carefully.", agent="reviewer", label=f"check-{part}", permissions="read"

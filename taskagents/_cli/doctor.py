@@ -43,7 +43,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         except TaskAgentsError as error:
             yield Finding("fail", "redis", str(error))
             return
-        yield from _redis(client._verbs._session.store)
+        yield from _redis(client._session.store)
         yield from workers
 
 

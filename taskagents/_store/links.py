@@ -11,6 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
+from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 import redis
@@ -19,6 +20,7 @@ from taskagents._store.address import SOCKET_TIMEOUT
 
 T = TypeVar("T")
 MAX_CONNECTIONS = 8
+MAX_BATCH = 32
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -73,35 +75,24 @@ class _LoopBell:
         return rung
 
 
-class _Connections:
-    """Idle connections, and a gate that makes callers past the limit wait for one.
-
-    redis-py's pools only make them: taking one from there costs as much as a short script.
-    """
-
-    def __init__(self, pool: Any, gate: Any) -> None:
-        self.pool, self.gate, self.pid = pool, gate, os.getpid()
-        self.idle: deque[Any] = deque()
-
-    def take(self) -> Any:
-        try:
-            return self.idle.pop()
-        except IndexError:
-            return self.pool.make_connection()
-
-
 class BlockingLink:
+    """It keeps its own idle connections: taking one from redis-py's pool costs as much as a short script."""
+
     def __init__(self, make_pool: Callable[..., Any]) -> None:
         self._make_pool = make_pool
-        self._connections: _Connections | None = None
+        self._by_process: dict[int, tuple[Any, threading.Semaphore, deque[Any]]] = {}
 
     async def execute(self, *command: Any) -> Any:
-        connections = self._connections
-        if connections is None or connections.pid != os.getpid():
-            gate = threading.BoundedSemaphore(MAX_CONNECTIONS)
-            connections = self._connections = _Connections(self._make_pool(), gate)
-        with connections.gate:
-            connection = connections.take()
+        if (pid := os.getpid()) not in self._by_process:
+            self._by_process.setdefault(
+                pid, (self._make_pool(), threading.Semaphore(MAX_CONNECTIONS), deque())
+            )
+        pool, gate, idle = self._by_process[pid]
+        with gate:
+            try:
+                connection = idle.pop()
+            except IndexError:
+                connection = pool.make_connection()
             try:
                 connection.connect()  # if it is not yet; only this way does it ask the Sentinels
                 connection.send_command(*command)
@@ -111,7 +102,7 @@ class BlockingLink:
                     connection.disconnect()
                 raise
             finally:
-                connections.idle.append(connection)
+                idle.append(connection)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -120,40 +111,81 @@ class BlockingLink:
         return _ThreadBell()
 
     async def close(self) -> None:
-        connections, self._connections = self._connections, None
-        while connections and connections.idle:
-            connections.idle.pop().disconnect()
+        *_, idle = self._by_process.pop(os.getpid(), (deque[Any](),))
+        while idle:
+            idle.pop().disconnect()
+
+
+class _Pipeline:
+    """One connection for an event loop. Commands that come while it is busy go out together."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self._waiting: deque[tuple[tuple[Any, ...], asyncio.Future[Any]]] = deque()
+        self._pump: asyncio.Task[None] | None = None
+
+    def submit(self, command: tuple[Any, ...]) -> "asyncio.Future[Any]":
+        reply = asyncio.get_running_loop().create_future()
+        self._waiting.append((command, reply))
+        if self._pump is None or self._pump.done():
+            self._pump = asyncio.create_task(self._drain())
+        return reply
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            try:
+                # redis-py's own timeout uses wait_for, which in Python 3.11 can swallow a cancellation.
+                async with asyncio.timeout(SOCKET_TIMEOUT) as timeout:
+                    await self._exchange(timeout)
+            except BaseException as error:
+                failure = error if isinstance(error, Exception) else redis.ConnectionError("cancelled")
+                while self._waiting:
+                    _settle(self._waiting.popleft()[1], failure)
+                await self._connection.disconnect(nowait=True)
+                if failure is not error:
+                    raise
+
+    async def _exchange(self, timeout: asyncio.Timeout) -> None:
+        connection, loop = self._connection, asyncio.get_running_loop()
+        if not connection.is_connected:
+            await connection.connect()
+        commands = [command for command, _ in islice(self._waiting, MAX_BATCH)]
+        await connection.send_packed_command(connection.pack_commands(commands))
+        for _ in commands:
+            try:
+                answer = await connection.read_response()
+            except redis.ReadOnlyError:  # a failover: the next connection finds the new master
+                raise
+            except redis.ResponseError as error:
+                answer = error
+            _settle(self._waiting.popleft()[1], answer)
+            if (timeout.when() or 0) < loop.time() + SOCKET_TIMEOUT / 2:
+                timeout.reschedule(loop.time() + SOCKET_TIMEOUT)
+
+    async def close(self) -> None:
+        if self._pump:
+            await asyncio.wait([self._pump])
+        await self._connection.disconnect()
+
+
+def _settle(reply: "asyncio.Future[Any]", answer: object) -> None:
+    if not reply.done():  # its caller may have been cancelled
+        reply.set_exception(answer) if isinstance(answer, Exception) else reply.set_result(answer)
 
 
 class AsyncLink:
     def __init__(self, make_pool: Callable[..., Any]) -> None:
         self._make_pool = make_pool
-        self._by_loop: dict[asyncio.AbstractEventLoop, _Connections] = {}
+        self._pipelines: dict[tuple[asyncio.AbstractEventLoop, int], _Pipeline] = {}
 
     async def execute(self, *command: Any) -> Any:
-        loop = asyncio.get_running_loop()
-        connections = self._by_loop.get(loop)
-        if connections is None or connections.pid != os.getpid():
-            connections = _Connections(
-                self._make_pool(asynchronous=True, socket_timeout=None), asyncio.Semaphore(MAX_CONNECTIONS)
-            )
-            alive = {other: held for other, held in self._by_loop.items() if not other.is_closed()}
-            self._by_loop = {**alive, loop: connections}
-        async with connections.gate:
-            connection = connections.take()
-            try:
-                # redis-py's own timeout uses wait_for, which in Python 3.11 can swallow a cancellation.
-                async with asyncio.timeout(SOCKET_TIMEOUT):
-                    if not connection.is_connected:
-                        await connection.connect()
-                    await connection.send_command(*command)
-                    return await connection.read_response()
-            except BaseException as error:
-                if type(error) is not redis.ResponseError:  # a cancellation too
-                    await connection.disconnect(nowait=True)
-                raise
-            finally:
-                connections.idle.append(connection)
+        here = asyncio.get_running_loop(), os.getpid()
+        if (pipeline := self._pipelines.get(here)) is None:
+            pool = self._make_pool(asynchronous=True, socket_timeout=None)
+            pipeline = self._pipelines[here] = _Pipeline(pool.make_connection())
+            for place in [place for place in list(self._pipelines) if place[0].is_closed()]:
+                self._pipelines.pop(place, None)
+        return await pipeline.submit(command)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -162,6 +194,5 @@ class AsyncLink:
         return _LoopBell()
 
     async def close(self) -> None:
-        connections = self._by_loop.pop(asyncio.get_running_loop(), None)
-        while connections and connections.idle:
-            await connections.idle.pop().disconnect()
+        if pipeline := self._pipelines.pop((asyncio.get_running_loop(), os.getpid()), None):
+            await pipeline.close()

@@ -1,6 +1,5 @@
 """One of the clients: `python -m chaos.caller FOLDER SEED`. It notes each call before and after."""
 
-import dataclasses
 import fcntl
 import json
 import os
@@ -9,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from taskagents import AsyncClient, Client, KillResult, TaskAgentsError
+from taskagents import Client, KillResult, TaskAgentsError
 
 VICTIM = str(Path(__file__).with_name("victim.sh"))
 VERBS = {"spawn": 25, "child": 8, "steer": 27, "send": 15, "kill": 20, "retry": 5}
@@ -43,8 +42,7 @@ class Caller:
         if verb == "spawn":
             return self.spawn(self.client), False
         if verb == "child":
-            inside = dataclasses.replace(self.client._verbs._session, caller=self.client.get(target).id)
-            return self.spawn(Client._over(AsyncClient._over(inside))), False
+            return self.spawn(self.client._inside(self.client.get(target).id)), False
         if verb == "steer":
             return self.client.steer(target, message, **stop), stop["wait"]
         if verb == "kill":

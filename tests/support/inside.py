@@ -1,12 +1,8 @@
-import dataclasses
 import sys
-
-from taskagents import AsyncClient, Client
 
 
 def inside(client, run):
-    """The client that a process of that run would get."""
-    return Client._over(AsyncClient._over(dataclasses.replace(client._verbs._session, caller=run.id)))
+    return client._inside(run.id)
 
 
 def python(program):

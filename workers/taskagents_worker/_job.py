@@ -25,6 +25,9 @@ from taskagents_worker._windows import Window
 from taskagents_worker._workspaces import Workspaces
 from taskagents_worker.agents import Agent
 
+# How long a new process is left alone. A short one then needs one report and no reading as it goes.
+START_DELAY = 0.01
+
 _INTERRUPTIONS = {
     "lease_expired": "worker {name} could not renew its lease, so the run was ended",
     "worker_shutdown": "worker {name} was told to shut down at once",
@@ -62,6 +65,7 @@ class Job:
         self._why_stopped: dict[str, Any] | None = None
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._last_output = 0.0
+        self._pid_facts: dict[str, int] = {}
 
     def stop(self, grace: float = DEFAULT_GRACE, why: str | None = None) -> None:
         """`why` is needed unless the store holds the stop request, whose reason then stands."""
@@ -170,11 +174,17 @@ class Job:
             if self._reporter.full:
                 pipes.pause()
 
+        def under_way() -> None:
+            self._reporter.facts("run", **self._pid_facts)
+            self._reporter.on_room = on_room
+            pipes.started()
+
         def on_line(words: list[str]) -> None:
             if words[0] == "started":
-                self._reporter.facts("run", pid=int(words[1]), pgid=int(words[1]))
-                self._site.announce("started", self.id, pid=int(words[1]))
-                pipes.started()
+                pid = int(words[1])
+                self._pid_facts = {"pid": pid, "pgid": pid}
+                self._timers["start"] = self._loop.call_later(START_DELAY, under_way)
+                self._site.announce("started", self.id, pid=pid)
             elif not last_line.done():
                 last_line.set_result(words)
 
@@ -194,13 +204,15 @@ class Job:
             keeper.on_line = on_line
             keeper.start({**spec, "tty": pipes.tty}, pipes.child_fds)
             pipes.handed_over()
-            self.keeper, self._reporter.on_room = keeper, on_room
-            pipes.resume()
+            self.keeper = keeper
             words = await last_line
         except OSError as error:
             raise CannotStart(f"cannot start a process ({error})") from error
         finally:
             self.keeper = None
+            if timer := self._timers.pop("start", None):
+                timer.cancel()
+                self._reporter.facts("run", **self._pid_facts)
             if keeper and (keeper.on_line is None or (last_line.done() and not last_line.cancelled())):
                 self._site.keepers.give_back(keeper)
             elif keeper:

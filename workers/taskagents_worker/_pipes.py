@@ -37,7 +37,7 @@ class Pipes:
             os.close(self.child_fds.pop())
 
     def started(self) -> None:
-        pass
+        self.resume()
 
     def resume(self) -> None:
         if self.paused:

@@ -123,6 +123,7 @@ class Pool(BasePool):
             self._consumer.hub.call_soon(function)
 
     def _keep_books(self) -> None:
+        self._monitored = self._has_monitor()
         while self._news:
             what, run_id, fields = self._news.popleft()
             at = {"uuid": run_id, "timestamp": fields["timestamp"]}
@@ -146,5 +147,14 @@ class Pool(BasePool):
             self._event("task-failed", exception=f"{fields['state']}: {cause}", traceback="", **at)
 
     def _event(self, type: str, **fields: Any) -> None:
-        if dispatcher := self._consumer.event_dispatcher:
-            dispatcher.send(type, **fields)
+        if self._monitored:
+            self._consumer.event_dispatcher.send(type, **fields)
+
+    def _has_monitor(self) -> bool:
+        """Task events are always on, but are worth making only while Flower or its like listens."""
+        if not (dispatcher := self._consumer.event_dispatcher) or not dispatcher.producer:
+            return False
+        try:
+            return bool(dispatcher.producer.channel.has_listeners(dispatcher.exchange.name, "task.multi"))
+        except Exception:  # Celery keeps events through an outage
+            return True

@@ -41,6 +41,7 @@ class Terminal(Pipes):
         self._type(stdin.encode())
 
     def started(self) -> None:
+        super().started()
         self._tasks = [asyncio.create_task(self._serve_viewers())]
         if self._window:
             self._tasks.append(asyncio.create_task(self._open_window(self._window)))

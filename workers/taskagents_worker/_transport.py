@@ -5,7 +5,7 @@ an application on the same host can't redirect it.
 """
 
 import contextlib
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import kombu
@@ -45,6 +45,14 @@ class Channel(stock.Channel):
         if asynchronous:
             pool.connection_class = Polled
         return pool
+
+    def has_listeners(self, exchange: str, routing_key: str) -> bool:
+        """kombu's consumers ignore an empty message."""
+        return bool(self.client_for_probes.publish(self._get_publish_topic(exchange, routing_key), ""))
+
+    @cached_property
+    def client_for_probes(self) -> Any:
+        return self._create_client()
 
     def _size(self, queue: str) -> Any:
         return self._create_client().llen(queue)  # kombu's is a transaction, which a full Redis refuses

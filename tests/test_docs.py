@@ -1,0 +1,69 @@
+"""The docs' examples run, and their links lead somewhere. A block marked `sh` needs more than a test has."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.needs import ROOT
+from support.servers import REDIS, TASKAGENTS, bare_env
+from taskagents._cli import app_commands
+from taskagents._settings import Settings, load_settings
+from taskagents_worker import _agents
+
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def blocks(language):
+    return [
+        pytest.param(code, id=f"{path.stem}-{number}")
+        for path, text in PAGES.items()
+        for number, code in enumerate(re.findall(f"```{language}\n(.*?)```", text, re.S))
+    ]
+
+
+@pytest.fixture
+def newcomer(tmp_path):
+    env = bare_env(tmp_path)
+    env["PATH"] += f":{Path(REDIS).parent}"
+    yield {"env": env, "cwd": tmp_path, "check": True}
+    subprocess.run([*TASKAGENTS, "down"], env=env, check=True)
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_a_python_example_runs(code, newcomer, live, tmp_path):
+    (script := tmp_path / "example.py").write_text(code)
+    if "Client()" in code:
+        newcomer["env"] |= {"TASKAGENTS_URL": live.url, "TASKAGENTS_NAMESPACE": live.namespace}
+    subprocess.run([sys.executable, *["-m", "pytest"] * ("def test_" in code), script], **newcomer)
+
+
+@pytest.mark.parametrize("code", blocks("bash"))
+def test_a_shell_example_runs(code, newcomer):
+    subprocess.run(["bash", "-ec", code], **newcomer)
+
+
+@pytest.mark.parametrize("code", blocks("toml"))
+def test_a_config_example_loads(code, tmp_path):
+    (tmp_path / "config.toml").write_text(code)
+    assert _agents.known(load_settings(home=tmp_path))
+
+
+def test_every_link_leads_somewhere():
+    for path, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+            page = (path.parent / target).resolve() if target else path
+            assert page.exists(), (path.name, target)
+            headings = re.findall("^#+ (.*)", PAGES.get(page, ""), re.M)
+            assert not anchor or anchor in [
+                re.sub(r"[^\w ]", "", h).lower().replace(" ", "-") for h in headings
+            ], anchor
+
+
+def test_every_command_and_setting_is_documented():
+    assert [name for name in app_commands() if f"`{name}" not in PAGES[ROOT / "docs/cli.md"]] == []
+    assert [
+        name for name in Settings.model_fields if f"`{name}`" not in PAGES[ROOT / "docs/settings.md"]
+    ] == []
