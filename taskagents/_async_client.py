@@ -141,6 +141,7 @@ class AsyncClient:
             subagent=new_record(spec),
             owner=_owner(owner),
             family_limits=limits,
+            no_full=self._session.for_model and not settings.model_commands,
             unconfined=any(map(spec.get, ("command", "env", "agent_args"))) and not settings.model_commands,
             **repeatable(key, "spawn", spec, more),
             **more,
@@ -208,7 +209,7 @@ class AsyncClient:
         call: dict[str, Any] = {"target": check.target(target), "grace": check.seconds("grace", grace)}
         request = repeatable(key, "steer", check.message(message), call, force)
         view = await session.ask(
-            "steer", message, force=force, interval=session.steer_interval, until=until, **call, **request
+            "steer", message, force=force, for_model=session.for_model, until=until, **call, **request
         )
         return await self._see_replaced(view, until, force) if wait else replies.run(view)
 

@@ -41,7 +41,7 @@ class Session:
     settings: Settings
     caller: str | None = None  # the run that this process belongs to
     scope: str | None = None
-    steer_interval: int | None = None  # milliseconds
+    for_model: bool = False  # the calls come through the agent tool
 
     @classmethod
     def open(cls, settings: Settings, link_class: Callable[[Callable[..., Any]], Link]) -> "Session":

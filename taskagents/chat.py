@@ -125,6 +125,12 @@ async def _kill(client: AsyncClient, text: str) -> str:
     return describe.kill(await client.kill(await resolve(client._session, name)))
 
 
+async def _stop(client: AsyncClient, text: str) -> str:
+    if text.casefold() not in ("", "all"):
+        raise _Usage
+    return await _kill(client, "all")
+
+
 _VERBS: dict[str, Callable[[AsyncClient, str], Awaitable[str]]] = {
     "list": _list,
     "info": _info,
@@ -134,7 +140,7 @@ _VERBS: dict[str, Callable[[AsyncClient, str], Awaitable[str]]] = {
     "tell": _send,
     "steer": _steer,
     "kill": _kill,
-    "stop": lambda client, text: _kill(client, text or "all"),
+    "stop": _stop,
 }
 
 

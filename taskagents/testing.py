@@ -1,6 +1,6 @@
 """A client for applications' tests: the real transitions on fakeredis, and no processes.
 
-def test_report(client):                     # see the fixture in docs/testing.md
+def test_report(client):                     # see the fixture in docs/api.md
     run = start_report(client)               # the application's code
     client.finish(run.id, result="42")
     assert client.wait(run.id).result == "42"

@@ -17,7 +17,6 @@ __all__ = ["adispatch", "dispatch", "schemas"]
 
 _MAX_CHARACTERS = 8000
 _MAX_WAIT = 45  # MCP clients give a call a minute
-_STEER_INTERVAL_MS = 2000
 
 
 def _summary(run: Run) -> dict[str, Any]:
@@ -57,7 +56,7 @@ class _Spawn(_Tool):
         None, description="A program to run instead, if the operator allows it."
     )
     label: str | None = Field(None, description="A short name to refer to it by.")
-    cwd: str | None = Field(None, description="The folder to work in. By default, a new empty one.")
+    cwd: str | None = Field(None, description="The folder to work in, as an absolute path.")
     model: str | None = None
     permissions: Permissions | None = Field(None, description="At most your own. By default, edit.")
     delegate: bool = Field(False, description="Give it these tools too.")
@@ -65,12 +64,8 @@ class _Spawn(_Tool):
     run_timeout: float | None = Field(None, description="Stop it after this many seconds.")
 
     async def call(self, client: AsyncClient) -> dict[str, Any]:
-        session = client._session
-        if not session.settings.model_commands:
-            if self.command is not None:
-                raise NotAllowed("you may start only named agents; pass agent, not command")
-            if self.permissions == "full" and not session.caller:
-                raise NotAllowed("you may not grant full permissions; use read or edit")
+        if self.command is not None and not client._session.settings.model_commands:
+            raise NotAllowed("you may start only named agents; pass agent, not command")
         run = await client.spawn(self.task, **self.model_dump(exclude={"task"}))
         answer = _summary(run)
         if "offers agent" in (run.waiting or ""):
@@ -225,7 +220,7 @@ async def adispatch(client: AsyncClient, name: str, arguments: dict[str, Any]) -
     try:
         if name not in _TOOLS:
             raise InvalidInput(f"there is no tool {quoted(name)}; use one of {', '.join(_TOOLS)}")
-        session = dataclasses.replace(client._session, steer_interval=_STEER_INTERVAL_MS)
+        session = dataclasses.replace(client._session, for_model=True)
         return await _TOOLS[name].model_validate(arguments).call(AsyncClient._over(session))
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, each['loc']))[:50]}: {each['msg']}" for each in error.errors()[:5])

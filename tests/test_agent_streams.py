@@ -98,6 +98,13 @@ def test_odd_lines_are_kept_and_never_fatal(agent):
     assert (record.error, record.run["result"]) == (None, "Done ✓")
 
 
+def test_a_gemini_failure_without_a_message_is_still_a_failure():
+    assert (
+        replay("gemini", b'{"type": "result", "status": "error", "stats": {}}\n').error["code"]
+        == "agent_error"
+    )
+
+
 def test_a_huge_line_is_cut_and_says_so():
     item = {"type": "agent_message", "text": "\ud800" + "x" * 2 * MAX_RAW}
     record = replay("codex", json.dumps({"type": "item.completed", "item": item}).encode())

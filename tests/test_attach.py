@@ -85,6 +85,15 @@ def test_the_terminal_is_restored_and_old_queries_are_not_asked_again(fleet, num
         assert b"\x1b[6n" not in person.raw
 
 
+@pytest.mark.parametrize("key", ["\x1b[93;5u", "\x1b[27;5;93~"])
+def test_the_detach_key_works_with_extended_keys_too(fleet, key):
+    fleet.worker(env=NO_WINDOW)
+    shell(fleet)
+    with Person(fleet, "attach", "last") as person:
+        person.type(key)
+        assert person.wait(60) == 0
+
+
 def test_a_long_prompt_and_a_long_paste_arrive_whole(fleet):
     fleet.worker(env=NO_WINDOW)
     script = "read -r line; echo got-${#line}; stty raw -echo; echo raw; head -c 300000 | wc -c"

@@ -53,6 +53,7 @@ def test_stop_ends_the_owners_runs_and_says_which(say, fake):
     mine, theirs = (fake.spawn("task", agent="a", owner=owner) for owner in ("ann", "bo"))
     fake.send(mine.id, "later")
     assert say(f"/kill {theirs.id}").startswith("Error: no subagent matches")
+    assert say("/stop now").startswith("Usage: /stop")
     reply = say("/STOP")
     assert reply.startswith(f"{mine.id}: killed") and reply.endswith("cleared 1 follow-up")
     assert fake.get(theirs.id).state == "running"

@@ -57,6 +57,8 @@ def test_the_hermes_entry_starts_resumes_and_falls_back(fleet, tmp_path):
     assert (run.worker, run.result) == ("has-it", "chat --quiet --query=-a {model} $(b) --model=m")
     end = client.wait(client.send(run.id, "more").id)
     assert (end.resumed, end.result) == ("native", "chat --quiet --resume 2026_abc --query=more --model=m")
+    lookalike = client.wait(client.send(run.id, "x\nsession_id: str\nSession not found").id)
+    assert (lookalike.resumed, client.subagent(run.id).conversation) == ("native", "2026_abc")
     (tmp_path / "forgetful").touch()
     end = client.wait(client.send(run.id, "again").id)
     assert end.resumed == "summary" and all(text in end.result for text in ("$(b)", "more", "again"))
@@ -82,6 +84,10 @@ def test_an_entry_point_adds_a_python_adapter(fleet, tmp_path):
     (info / "entry_points.txt").write_text("[taskagents.agents]\nshouter = shouter:Shouter\n")
     fleet.worker(env={"PYTHONPATH": str(tmp_path)}, offer="shouter", commands=False)
     assert fleet.client.wait(fleet.client.spawn("hello", agent="shouter").id).result == "HELLO"
+    refused = fleet.client.wait(fleet.client.spawn("hello", agent="shouter", permissions="read").id)
+    assert "permissions 'read'" in refused.error.message
+    with pytest.raises(InvalidInput, match="no interactive form"):
+        fleet.client.takeover(refused.id)
 
 
 @pytest.mark.parametrize(

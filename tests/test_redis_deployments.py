@@ -54,7 +54,7 @@ def test_an_acl_user_confined_to_the_namespace(tmp_path):
         with Fleet(f"unix://app:pw@{server.socket}", tmp_path, namespace="acl") as fleet:
             fleet.worker()
             main_job(fleet)
-        assert not server.raw.acl_log()
+        assert {each["object"] for each in server.raw.acl_log()} <= {"client"}  # redis-py's greeting, on 6.2
 
 
 def test_tls_verifies_certificates_by_default(tmp_path):

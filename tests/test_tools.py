@@ -46,6 +46,14 @@ def test_an_error_tells_the_model_what_to_do(fake, name, arguments, advice):
     assert answer["is_error"] and advice in answer["message"]
 
 
+def test_a_run_id_from_another_store_grants_a_model_nothing(fake):
+    arguments = {"task": "x", "agent": "a", "permissions": "full"}
+    assert tools.dispatch(fake._inside("elsewhere-1"), "spawn", arguments)["is_error"]
+    assert "id" in tools.dispatch(
+        fake._inside(fake.spawn("x", agent="a", permissions="full").id), "spawn", arguments
+    )
+
+
 def test_answers_are_bounded_and_the_cursor_misses_nothing(fake):
     target = {"target": tools.dispatch(fake, "spawn", {"task": "x", "agent": "a"})["id"]}
     whole = "".join(f"{number}\n" for number in range(6000))

@@ -5,6 +5,7 @@ import contextlib
 import json
 import math
 import os
+import re
 import secrets
 import signal
 import sys
@@ -21,7 +22,9 @@ from taskagents._session import Session
 from taskagents._settings import Settings
 from taskagents._store import AsyncLink
 
-DETACH = b"\x1d"  # Ctrl-]
+# Ctrl-] and Ctrl-C: plain, and as a terminal sends them once the program has asked for extended keys.
+DETACH = re.compile(rb"\x1d|\x1b\[(?:93(?::\d*)*;5(?::1)?u|27;5;93~)")
+INTERRUPT = re.compile(rb"\x03|\x1b\[(?:99(?::\d*)*;5(?::1)?u|27;5;99~)")
 REPLAY_BYTES = 128 << 10
 PRESENCE_EVERY = 2
 MAX_UNSENT = 1 << 20
@@ -89,7 +92,7 @@ class Viewer:
             data = b""
         if not data or len(self._keys) > MAX_UNSENT:
             asyncio.get_running_loop().remove_reader(0)
-        if DETACH in data or (self._read_only and b"\x03" in data):
+        if DETACH.search(data) or (self._read_only and INTERRUPT.search(data)):
             self._detached.set()
         elif data and not self._read_only:
             self._keys += data

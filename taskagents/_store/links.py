@@ -119,8 +119,9 @@ class BlockingLink:
 class _Pipeline:
     """One connection for an event loop. Commands that come while it is busy go out together."""
 
-    def __init__(self, connection: Any) -> None:
-        self._connection = connection
+    def __init__(self, pool: Any) -> None:
+        self._pool = pool  # a Sentinel connection needs it, and holds only a weak reference
+        self._connection = pool.make_connection()
         self._waiting: deque[tuple[tuple[Any, ...], asyncio.Future[Any]]] = deque()
         self._pump: asyncio.Task[None] | None = None
 
@@ -182,7 +183,7 @@ class AsyncLink:
         here = asyncio.get_running_loop(), os.getpid()
         if (pipeline := self._pipelines.get(here)) is None:
             pool = self._make_pool(asynchronous=True, socket_timeout=None)
-            pipeline = self._pipelines[here] = _Pipeline(pool.make_connection())
+            pipeline = self._pipelines[here] = _Pipeline(pool)
             for place in [place for place in list(self._pipelines) if place[0].is_closed()]:
                 self._pipelines.pop(place, None)
         return await pipeline.submit(command)

@@ -24,6 +24,11 @@ def present(**fields: Any) -> dict[str, Any]:
     return {field: value for field, value in fields.items() if value is not None}
 
 
+def says_full(error: Exception) -> bool:
+    """Redis 6.2 wraps the refusal of a script's write in another error."""
+    return isinstance(error, redis.OutOfMemoryError) or "OOM command not allowed" in str(error)
+
+
 class Store:
     """Runs scripts in one namespace, and retries them: every script is safe to repeat."""
 
@@ -114,7 +119,7 @@ class Store:
             return StoreUnavailable(
                 f"{where} has a certificate that is not trusted ({cause}); set ssl_ca_certs"
             )
-        if isinstance(error, redis.OutOfMemoryError) or "OOM command not allowed" in cause:
+        if says_full(error):
             return StoreFull(f"{where} is full; raise its maxmemory, or lower retention or total_output")
         if isinstance(error, _PASSING) or cause.startswith(_PASSING_REPLIES) or "READONLY" in cause:
             return None

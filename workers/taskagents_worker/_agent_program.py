@@ -73,6 +73,8 @@ class AgentProgram(Program):
 
     def _argv(self) -> list[str]:
         try:
+            if self.agent.turn.permissions not in self.agent.levels:
+                raise Unsupported(f"it has no way to honour permissions '{self.agent.turn.permissions}'")
             argv = self._adapter_argv()
             if any(len(word.encode()) > MAX_ARGUMENT_BYTES or "\0" in word for word in argv):
                 raise Unsupported("it takes its prompt as an argument, which holds up to 128 KiB and no NUL")

@@ -42,6 +42,7 @@ class Supervisor:
             "version": __version__,
             "queues": settings.queues,
             "agents": _agents.installed(self._agents),
+            "headless_only": _agents.headless_only(self._agents),
             "commands": settings.commands,
             "window": self._terminal is not None,
             "slots": settings.slots,

@@ -73,6 +73,7 @@ class Terminal(Pipes):
 
     async def _serve_viewers(self) -> None:
         run, taken, visited = self._program.claim.run, 0, False
+        taken_over = "terminal" not in self._program.claim.subagent
         with self._store.watch([f"keys:{run['id']}"]) as watch:
             while True:
                 reply, batches = await insist(self._store, "keys", run=run["id"], taken=taken)
@@ -83,9 +84,9 @@ class Terminal(Pipes):
                 if "size" in reply:
                     termios.tcsetwinsize(self._master, reply["size"])
                 visited |= bool(viewers)
-                if run["cause"] == "takeover" and visited and not viewers and "followed" in reply:
+                if taken_over and visited and not viewers and "followed" in reply:
                     self._program.halt_in(0)  # the person has left, and a follow-up waits
-                before = taken
+                before = taken = reply["taken"]  # not 0 after a fallback
                 for keys in batches:
                     if len(self._unread) < MAX_UNREAD:
                         self._type(keys)

@@ -5,6 +5,7 @@ an application on the same host can't redirect it.
 """
 
 import contextlib
+from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ from kombu.transport import redis as stock
 from taskagents._local import paths
 from taskagents._settings import Settings, load_settings
 from taskagents._store import Address
+from taskagents._store.store import says_full
 
 
 @cache
@@ -22,6 +24,15 @@ def process_settings() -> Settings:
     """With no URL set, Celery's own commands talk to the local stack."""
     settings = load_settings()
     return settings if settings.url else settings.model_copy(update={"url": paths(settings).url})
+
+
+@contextlib.contextmanager
+def _unless_full() -> Iterator[None]:
+    try:
+        yield
+    except redis.ResponseError as error:
+        if not says_full(error):
+            raise
 
 
 class Channel(stock.Channel):
@@ -59,11 +70,11 @@ class Channel(stock.Channel):
 
     def _queue_bind(self, *binding: Any) -> None:
         # Revokes come by pub/sub and need no stored binding, so a full Redis must not stop them.
-        with contextlib.suppress(redis.OutOfMemoryError):
+        with _unless_full():
             super()._queue_bind(*binding)
 
     def _refresh_bindings(self, queues: Any) -> None:
-        with contextlib.suppress(redis.OutOfMemoryError):
+        with _unless_full():
             super()._refresh_bindings(queues)
 
 

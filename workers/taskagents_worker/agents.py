@@ -44,6 +44,7 @@ class Agent:
     """One start of a CLI: says how to run it, then reads what it prints and keeps the findings."""
 
     program: str  # a worker offers the agent if this is on its PATH
+    levels: Sequence[str] = ("edit", "full")  # the permissions that it can honour; others are refused
 
     def __init__(self, turn: Turn) -> None:
         self.turn = turn

@@ -1,10 +1,11 @@
 -- For the worker of a run on a terminal: its viewers, its size, and the keys after the first
 -- input.taken. Keys go only once a later call has shown that they arrived.
 local run = get('run', input.run)
-if not run or done(run) then return { viewers = {} }, {} end
+if not run or done(run) then return { viewers = {}, taken = input.taken }, {} end
 if input.taken > (run.keys_taken or 0) then
   call('LTRIM', 'keys:' .. run.id, input.taken - (run.keys_taken or 0), -1)
   put('run', run).keys_taken = input.taken
 end
-local reply = { viewers = live_viewers(run), size = run.size, followed = get('sub', run.subagent_id).pending[1] }
+local reply = { viewers = live_viewers(run), size = run.size, taken = run.keys_taken or 0,
+  followed = get('sub', run.subagent_id).pending[1] }
 return reply, call('LRANGE', 'keys:' .. run.id, 0, 15)

@@ -23,6 +23,8 @@ if caller then
   end
   local crowded = family_limit(caller)
   if crowded then refuse('LimitExceeded', crowded) end
+elseif input.no_full and sub.permissions == 'full' then
+  refuse('NotAllowed', 'you may not grant full permissions; use read or edit')
 end
 call('SET', 'spec:' .. sub.id, ARGV[3])
 

@@ -18,14 +18,20 @@ if message then
   if sub.killed then
     refuse('AlreadyKilled', 'subagent ' .. sub.id .. ' was killed; once that is over, send or retry revives it')
   end
-  if input.interval and sub.steered_at and now < sub.steered_at + input.interval then
-    refuse('LimitExceeded', 'subagent ' .. sub.id .. ' was steered a moment ago; wait '
-      .. input.interval / 1000 .. ' s between steers')
+  if input.for_model and sub.steered_at and now < sub.steered_at + 2000 then
+    refuse('LimitExceeded', 'subagent ' .. sub.id .. ' was steered a moment ago; wait 2 s between steers')
   end
 elseif not sub.agent then
   refuse('InvalidInput', 'subagent ' .. sub.id .. ' is a command, which has no conversation to take over')
 elseif active and active.terminal and not active.stop and input.terminal == 'pty' then
   return answer(active)
+end
+for _, worker in ipairs(input.terminal and sub.host and all_workers() or {}) do
+  local form = sub.conversation and (sub.told or -1) >= 0 and 'resumed' or 'new'
+  if worker.host == sub.host and worker.headless_only and has(worker.headless_only[form], sub.agent) then
+    refuse('InvalidInput', "agent '" .. sub.agent .. "' has no interactive form for a " .. form
+      .. ' conversation, so its run was left alone')
+  end
 end
 if input.terminal == 'window' and sub.host and not host_is_up(sub.host, 'window') then
   refuse('InvalidInput', 'no worker on ' .. sub.host .. ' can open a window; take over without one')
@@ -48,7 +54,7 @@ else
     if unclaimed(active) then run.rank = active.rank end
   end
 end
-clear_pending(sub, 'steer')
+clear_pending(sub, message and 'steer' or 'takeover')
 if run.state == 'pending' then sub.pending = { run.id } end
 if message then
   add_message(sub, run, 'steer', message)

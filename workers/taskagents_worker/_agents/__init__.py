@@ -49,3 +49,15 @@ def known(settings: Settings) -> dict[str, type[Agent]]:
 
 def installed(agents: dict[str, type[Agent]]) -> list[str]:
     return sorted(name for name, adapter in agents.items() if shutil.which(adapter.program))
+
+
+def headless_only(agents: dict[str, type[Agent]]) -> dict[str, list[str]]:
+    """The agents that can't go on a terminal with a new conversation, and with a resumed one."""
+
+    def lacks(adapter: type[Agent], key: str) -> bool:
+        if issubclass(adapter, configured.Configured):
+            return not getattr(adapter.entry, key)
+        return adapter.interactive_argv is Agent.interactive_argv
+
+    forms = {"new": "interactive", "resumed": "interactive_resume"}
+    return {form: [name for name in agents if lacks(agents[name], key)] for form, key in forms.items()}

@@ -11,6 +11,7 @@ AUTH_ATTEMPTS = 3  # it would try a refused key for three minutes
 
 class Claude(Agent):
     program = "claude"
+    levels = ("read", "edit", "full")
 
     def _options(self) -> list[str]:
         turn, allowed = self.turn, []

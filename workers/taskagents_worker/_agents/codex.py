@@ -13,6 +13,7 @@ _TOKENS = {
 
 class Codex(Agent):
     program = "codex"
+    levels = ("read", "edit", "full")
 
     def _options(self) -> list[str]:
         turn, config = self.turn, dict[str, object]()

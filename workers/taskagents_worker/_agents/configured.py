@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from taskagents import InvalidInput, RunError
+from taskagents._checks import MAX_PROMPT_BYTES
 from taskagents._settings import refuse_unknown
 from taskagents._text import plain
-from taskagents_worker.agents import Agent, Unsupported
+from taskagents_worker.agents import Agent, Turn, Unsupported
 
 Argv = Annotated[list[str], Field(min_length=1)]
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _PLACEHOLDERS = ("prompt", "conversation", "model", "cwd")
-TAIL_CHARACTERS = 64 << 10
 
 
 class Entry(BaseModel):
@@ -30,15 +30,17 @@ class Entry(BaseModel):
 
 class Configured(Agent):
     entry: Entry
-    _printed = ""
+
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
+        self._printed: list[str] = []
+        self._size, self._named_one = 0, False
 
     def _fill(self, key: str) -> list[str]:
         turn, entry = self.turn, self.entry
         template: list[str] | None = getattr(entry, key)
         if not template:
             raise Unsupported(f"the agent's entry has no '{key}'")
-        if turn.permissions not in entry.permissions:
-            raise Unsupported(f"the agent's entry has no arguments for permissions '{turn.permissions}'")
         if turn.tool_server or (turn.model and not entry.model):
             raise Unsupported(
                 f"the agent's entry has no way to {'delegate' if turn.tool_server else 'set a model'}"
@@ -60,23 +62,27 @@ class Configured(Agent):
 
     def line(self, text: str) -> bool:
         self.events.append(("text", line := plain(text), {"partial": True}))
-        self._printed = (self._printed + line)[-TAIL_CHARACTERS:]
+        if self._size <= MAX_PROMPT_BYTES:  # what a result may hold
+            self._printed.append(line)
+            self._size += len(line)
         self._find_conversation(line)
         return True
 
     def _find_conversation(self, text: str) -> None:
-        found = self.entry.conversation and self.entry.conversation.search(text)
-        if found and self.entry.resume and not self.conversation:
-            self.conversation = found[1]
+        """The last match counts, since an answer may hold text that looks like an id."""
+        for found in self.entry.conversation.findall(text)[-1:] if self.entry.conversation else ():
+            self._named_one = True
+            if self.entry.resume and not self.turn.conversation:
+                self.conversation = found
 
     def exited(self, status: int | None, stderr: str) -> None:
         self._find_conversation(plain(stderr))
-        unknown = self.turn.conversation and self.entry.unknown_conversation
-        if unknown and unknown.search(self._printed + stderr):
+        printed, unknown = "".join(self._printed).strip(), self.entry.unknown_conversation
+        doubtful = self.turn.conversation and (status or not self._named_one)
+        if doubtful and unknown and unknown.search(f"{printed}\n{stderr}"):
             self.error = RunError(code="agent_error", message="it does not know the conversation")
         else:
-            self.replied = status == 0 or bool(self._printed.strip())
-            self.result = self._printed.strip()
+            self.replied, self.result = status == 0 or bool(printed), printed
 
 
 def adapter(table: dict[str, Any], where: str) -> type[Agent]:
@@ -91,4 +97,8 @@ def adapter(table: dict[str, Any], where: str) -> type[Agent]:
     templates = [entry.start, entry.resume, entry.interactive, entry.interactive_resume, entry.model]
     words = " ".join(word for argv in [*templates, *entry.permissions.values()] for word in argv or ())
     refuse_unknown(_PLACEHOLDER.findall(words), _PLACEHOLDERS, f"{where}, in a placeholder")
-    return type("Configured", (Configured,), {"entry": entry, "program": os.path.expanduser(entry.start[0])})
+    return type(
+        "Configured",
+        (Configured,),
+        {"entry": entry, "levels": tuple(entry.permissions), "program": os.path.expanduser(entry.start[0])},
+    )

@@ -15,7 +15,9 @@ _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.S)
 
 class Gemini(Agent):
     program = "gemini"
+    levels = ("read", "edit", "full")
     _answer = ""
+    _last_error = "it failed without saying why"
 
     def _options(self) -> list[str]:
         turn = self.turn
@@ -88,12 +90,13 @@ class Gemini(Agent):
                     self.denied.append(self._tools.pop(event["tool_id"]))
             case "error":
                 self.emit("error", event["message"])
+                self._last_error = event["message"]
             case "result":
                 self.finished, stats = True, event.get("stats", {})
                 if event["status"] == "success":
                     self.result = self._answer
                 else:
-                    self.fail(event["error"]["message"])
+                    self.fail((event.get("error") or {}).get("message") or self._last_error)
                 if stats.get("input_tokens"):
                     tokens = {name: stats[name] for name in ("input_tokens", "output_tokens")}
                     self.add_usage(**tokens, cached_tokens=stats.get("cached", 0))

@@ -10,6 +10,7 @@ _DENIED = {"read": ("bash", "edit"), "edit": ("bash",), "full": ()}
 
 class OpenCode(Agent):
     program = "opencode"
+    levels = ("read", "edit", "full")
 
     def _merge(self, variable: str, **additions: Any) -> None:
         try:
