@@ -2,6 +2,7 @@ import json
 import os
 import resource
 import signal
+import sys
 
 import psutil
 import pytest
@@ -29,6 +30,12 @@ def test_the_prompt_arrives_on_stdin_and_stdout_is_the_result(live):
 def test_a_prompt_of_one_mebibyte_arrives_whole(live):
     prompt = "é" * (1 << 19)
     assert live.client.output(live.client.wait(live.bash("cat", prompt).id).id) == prompt
+
+
+def test_a_process_that_echoes_a_large_prompt_and_exits_without_waiting_loses_nothing(live):
+    program = "import os, sys; os.set_blocking(1, False); os.write(1, sys.stdin.buffer.read())"
+    run = live.client.spawn("x" * 300_000, command=[sys.executable, "-c", program])
+    assert len(live.client.output(live.client.wait(run.id).id)) == 300_000
 
 
 def test_output_streams_while_the_run_lives(live):

@@ -2,7 +2,10 @@
 
 import asyncio
 import codecs
+import contextlib
+import fcntl
 import os
+import sys
 from collections.abc import Callable
 
 from taskagents_worker._keepers import unlinked_file
@@ -27,6 +30,11 @@ class Pipes:
             ours, theirs = os.pipe()
             self.child_fds.append(theirs)
             self._add(ours, name)
+        # Gemini echoes its prompt, and exits without writing what a full pipe held up. Not for
+        # every run, since a user's pipes share a quota.
+        if len(stdin) > CHUNK // 4 and sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(self.child_fds[1], fcntl.F_SETPIPE_SZ, 1 << 20)
 
     def _add(self, fd: int, name: str) -> None:
         os.set_blocking(fd, False)
