@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import dataclasses
 import json
 import math
@@ -15,7 +14,7 @@ from typing import Any, Self
 from taskagents import _checks as check
 from taskagents import _events
 from taskagents._checks import Argument, Duration
-from taskagents._errors import InvalidInput, StoreUnavailable, WaitTimeout
+from taskagents._errors import InvalidInput, WaitTimeout
 from taskagents._models import (
     Event,
     KillResult,
@@ -26,7 +25,6 @@ from taskagents._models import (
     State,
     Subagent,
     Worker,
-    on_its_way,
 )
 from taskagents._session import Session, repeatable
 from taskagents._settings import load_settings
@@ -211,7 +209,7 @@ class AsyncClient:
         view = await session.ask(
             "steer", message, force=force, for_model=session.for_model, until=until, **call, **request
         )
-        return await self._see_replaced(view, until, force) if wait else replies.run(view)
+        return await self._session.see_replaced(view, until, force) if wait else replies.run(view)
 
     async def takeover(
         self,
@@ -242,21 +240,7 @@ class AsyncClient:
         view = await self._session.ask(
             "steer", terminal=terminal, force=force, until=until, **call, **request
         )
-        return await self._see_replaced(view, until, force)
-
-    async def _see_replaced(self, view: dict[str, Any], until: float, force: bool) -> Run:
-        session, run = self._session, replies.run(view)
-        if "behind" in view:
-            await session.confirm_dead([replies.run(view["behind"])], until, force)
-            with contextlib.suppress(StoreUnavailable):
-                [run] = await session.runs([run.id], follow=False, until=until)
-
-        # A replacement that has its slot is moments from having a PID, which is worth returning.
-        soon = min(until, time.monotonic() + 5)
-        with contextlib.suppress(StoreUnavailable):
-            async for _, started in session.each_when(lambda run: not on_its_way(run), [run], soon):
-                run = started
-        return run
+        return await self._session.see_replaced(view, until, force)
 
     async def send(self, target: str, message: str, *, force: bool = False, key: str | None = None) -> Run:
         """Queues a follow-up run, without interrupting. Revives a subagent that has ended."""

@@ -1,5 +1,6 @@
 """What the client's verbs stand on: the store, who is asking, repeats, and waiting."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -11,7 +12,7 @@ from typing import Any
 
 from taskagents import _checks as check
 from taskagents._errors import InvalidInput, StopUnconfirmed, StoreUnavailable
-from taskagents._models import KillResult, Run, State
+from taskagents._models import KillResult, Run, State, on_its_way
 from taskagents._settings import Settings
 from taskagents._store import Address, Link, Store, replies
 
@@ -101,6 +102,27 @@ class Session:
                 [run.id for run in left],
             )
         return [dead[position] for position in range(len(runs))]
+
+    async def see_replaced(self, view: dict[str, Any], until: float, force: bool) -> Run:
+        """The replacement, once the old tree is gone, and with its PID if it has a slot."""
+
+        def settled(run: Run) -> bool:
+            return run.state != State.PENDING and not on_its_way(run)
+
+        run, seen = replies.run(view), False
+        with contextlib.suppress(StoreUnavailable):
+            async for _, latest in self.each_when(settled, [run], until):
+                run, seen = latest, True
+        # A replacement that was queued is its own proof; one that a kill cleared is none.
+        if "behind" in view and (not seen or (run.done and not run.started_at)):
+            await self.confirm_dead(await self._again(view["behind"]), until, force)
+        return run
+
+    async def _again(self, view: dict[str, Any]) -> list[Run]:
+        try:
+            return await self.runs([view["id"]], follow=False, until=0)
+        except StoreUnavailable:
+            return [replies.run(view)]
 
     async def kill(
         self, targets: Sequence[str], grace: float, until: float, *, wait: bool, force: bool, key: str | None

@@ -5,6 +5,8 @@ an application on the same host can't redirect it.
 """
 
 import contextlib
+import json
+import time
 from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import Any
@@ -17,6 +19,8 @@ from taskagents._local import paths
 from taskagents._settings import Settings, load_settings
 from taskagents._store import Address
 from taskagents._store.store import says_full
+
+BURST = 0.005  # seconds between messages
 
 
 @cache
@@ -41,6 +45,7 @@ class Channel(stock.Channel):
     keyprefix_fanout: str
     priority_steps = (0,)
     health_check_interval = 5
+    _delivered_at = 0.0
 
     def _get_pool(self, asynchronous: bool = False) -> Any:
         address = Address(process_settings().url or "")
@@ -57,12 +62,24 @@ class Channel(stock.Channel):
             pool.connection_class = Polled
         return pool
 
+    def _brpop_read(self, **options: Any) -> Any:
+        """In a burst, one round trip takes all that waits behind this message."""
+        delivered, last, self._delivered_at = (
+            super()._brpop_read(**options),
+            self._delivered_at,
+            time.monotonic(),
+        )
+        for queue in self.active_queues if self._delivered_at - last < BURST else ():
+            for message in self._plain_client.rpop(queue, 100) or ():
+                self.connection._deliver(json.loads(message), queue)
+        return delivered
+
     def has_listeners(self, exchange: str, routing_key: str) -> bool:
         """kombu's consumers ignore an empty message."""
-        return bool(self.client_for_probes.publish(self._get_publish_topic(exchange, routing_key), ""))
+        return bool(self._plain_client.publish(self._get_publish_topic(exchange, routing_key), ""))
 
     @cached_property
-    def client_for_probes(self) -> Any:
+    def _plain_client(self) -> Any:
         return self._create_client()
 
     def _size(self, queue: str) -> Any:

@@ -21,7 +21,7 @@ local attachments, messages = { call('GET', 'spec:' .. sub.id) }, {}
 if run.cause ~= 'spawn' then
   messages = call('LRANGE', 'messages:' .. sub.id, 0, -1)
   for _, message in ipairs(messages) do table.insert(attachments, message) end
-  for _, entry in ipairs(log_tail(sub.id, sub.agent and 262144 or 32768, true)) do
+  for _, entry in ipairs(log_tail(sub, sub.agent and 262144 or 32768, true)) do
     table.insert(attachments, entry)
   end
 end

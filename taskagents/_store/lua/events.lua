@@ -37,7 +37,7 @@ if input.output then
   reply.next, reply.stop = math.max(input.start, run.out.first), stop
 end
 
-if input.tail then return reply, log_tail(sub.id, input.tail) end
+if input.tail then return reply, log_tail(sub, input.tail) end
 
 repeat
   local batch = call('ZRANGEBYSCORE', key, reply.next, stop, 'LIMIT', 0, 8)

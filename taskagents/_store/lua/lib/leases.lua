@@ -11,6 +11,7 @@ local function take_back_offers(worker)
     if unclaimed(run) then
       release(run)
       enter_lane(run)
+      wake('state:' .. run.subagent_id)
     end
   end
   call('DEL', 'celery:worker.' .. worker.id)

@@ -40,10 +40,14 @@ local function emit(run, kind, text, data)
 end
 
 -- The last entries of a log, up to about `size` bytes; with `only_output`, of what was printed.
-local function log_tail(sub_id, size, only_output)
+local function log_tail(sub, size, only_output)
   local entries, stop = {}, '+inf'
+  if only_output then
+    if not sub.printed then return entries end
+    stop = get('run', sub.printed).out.last
+  end
   for _ = 1, 1000 do
-    local entry = size > 0 and call('ZREVRANGEBYSCORE', log_key(sub_id), stop, 0, 'LIMIT', 0, 1)[1]
+    local entry = size > 0 and call('ZREVRANGEBYSCORE', log_key(sub.id), stop, 0, 'LIMIT', 0, 1)[1]
     if not entry then break end
     local seq, type = parse_entry(entry)
     if type == 'o' or not only_output then
@@ -84,6 +88,7 @@ local function add_output(run, batch, events)
   if run.out and batch.number <= run.out.number then return end
   local seq, entry = append(run, 'o', batch.size, events)
   local out = run.out or { first = seq, from = seq, size = 0, stored = 0, dropped = 0 }
+  if not run.out then put('sub', get('sub', run.subagent_id)).printed = run.id end
   if out.size == 0 then call('ZADD', 'outputs', seq, run.id) end
   out.number, out.last = batch.number, seq
   out.size = out.size + math.max(batch.size, LEAST_SIZE)
