@@ -97,7 +97,8 @@ def _like_start(function: Any) -> Any:
 @_like_start
 def run_(**arguments: Any) -> None:
     """Start [PROMPT] --agent NAME or -- COMMAND, follow it, and exit with its code. Ctrl-C kills it."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a script starts its background jobs with SIGINT ignored
+        signal.signal(number, signal.default_int_handler)
     run = _start(**arguments)
     client, transcript = invocation.client, show.Transcript(split=True)
     try:
