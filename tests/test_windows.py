@@ -86,7 +86,8 @@ def test_row_28_kill_closes_the_window_and_ends_the_tree_and_no_other(fleet, des
     job = f"{shlex.join(trees.command('worst', tmp_path / 'tree'))} &"
     run = shown(fleet, desktop, client.spawn(job, command=["bash", "--norc"], visible=True))
     until((tmp_path / "tree/ready").exists)
-    assert psutil.Process(run.pid).cmdline() == ["bash", "--norc"] and psutil.Process(run.pid).terminal()
+    assert psutil.Process(run.pid).cmdline() == ["bash", "--norc"]
+    assert os.readlink(f"/proc/{run.pid}/fd/0").startswith("/dev/pts/")
 
     replacement = shown(fleet, desktop, client.steer(run.id, "echo $((6*7))", grace=0.2))
     printed(client, replacement, "42\r\n"), printed(client, replacement, "ready")
@@ -136,7 +137,7 @@ def test_only_a_worker_with_a_display_takes_it_and_without_a_window_the_run_goes
     assert in_state(fleet.client, run, "running").worker == "w2"
     [ticket] = fleet.folder.glob("taskagents/**/*.ticket")
     assert ticket.stat().st_mode & 0o077 == 0
-    assert os.stat(psutil.Process(fleet.client.get(run.id).pid).terminal()).st_mode & 0o077 == 0
+    assert os.stat(f"/proc/{fleet.client.get(run.id).pid}/fd/0").st_mode & 0o077 == 0
 
 
 VIEWER = ["/a b/python", 'it\'s "$HOME"']
