@@ -1,6 +1,7 @@
 """Runs the callers against three workers, and breaks things."""
 
 import contextlib
+import json
 import random
 import shutil
 import signal
@@ -197,6 +198,8 @@ def run(folder: Path, *, seed, operations, faults, seconds, broken=False):
         storm = Storm(folder, seed, server, proxy, fleet, broken)
         storm.rage(operations, faults, seconds)
         checker = Checker(folder, fleet.client, storm.lethal)
+        lost = [run.model_dump(mode="json") for run in checker.runs.values() if run.state == "lost"]
+        (folder / "lost.json").write_text(json.dumps({"faults": storm.lethal, "runs": lost}, indent=1))
         return {
             "operations": storm.operations(),
             "faults": dict(storm.faults),
