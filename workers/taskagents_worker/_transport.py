@@ -64,14 +64,12 @@ class Channel(stock.Channel):
 
     def _brpop_read(self, **options: Any) -> Any:
         """In a burst, one round trip takes all that waits behind this message."""
-        delivered, last, self._delivered_at = (
-            super()._brpop_read(**options),
-            self._delivered_at,
-            time.monotonic(),
-        )
-        for queue in self.active_queues if self._delivered_at - last < BURST else ():
-            for message in self._plain_client.rpop(queue, 100) or ():
-                self.connection._deliver(json.loads(message), queue)
+        delivered = super()._brpop_read(**options)
+        last, self._delivered_at = self._delivered_at, time.monotonic()
+        if self._delivered_at - last < BURST:
+            for queue in self.active_queues:
+                for message in self._plain_client.rpop(queue, 100) or ():
+                    self.connection._deliver(json.loads(message), queue)
         return delivered
 
     def has_listeners(self, exchange: str, routing_key: str) -> bool:
@@ -83,7 +81,7 @@ class Channel(stock.Channel):
         return self._create_client()
 
     def _size(self, queue: str) -> Any:
-        return self._create_client().llen(queue)  # kombu's is a transaction, which a full Redis refuses
+        return self._plain_client.llen(queue)  # kombu's is a transaction, which a full Redis refuses
 
     def _queue_bind(self, *binding: Any) -> None:
         # Revokes come by pub/sub and need no stored binding, so a full Redis must not stop them.
