@@ -1,6 +1,5 @@
 """What the client's verbs stand on: the store, who is asking, repeats, and waiting."""
 
-import contextlib
 import hashlib
 import json
 import os
@@ -25,6 +24,16 @@ def subagent_id(target: str) -> str:
 
 def is_dead(run: Run, force: bool) -> bool:
     return run.done and (force or not run.unconfirmed)
+
+
+def _require_dead(runs: Sequence[Run], force: bool, cause: str) -> None:
+    if left := [run for run in runs if not is_dead(run, force)]:
+        names = ", ".join(f"{run.id} on {run.host}" for run in left[:10])
+        more = f" and {len(left) - 10} more" if len(left) > 10 else ""
+        raise StopUnconfirmed(
+            f"not yet proved dead: {names}{more} ({cause}); the request stays in force",
+            [run.id for run in left],
+        )
 
 
 def repeatable(key: str | None, *call: object) -> dict[str, Any]:
@@ -85,44 +94,31 @@ class Session:
                 found = await self.runs(list(stale.values()), follow=follow, until=until)
                 fresh = list(zip(stale, found, strict=True))
 
-    async def confirm_dead(self, runs: Sequence[Run], until: float, force: bool) -> list[Run]:
-        dead: dict[int, Run] = {}
+    async def _settle(
+        self, ready: Callable[[Run], bool], runs: Sequence[Run], until: float
+    ) -> tuple[list[Run], str]:
+        """The runs, each as it was once ready or else as it was given, and why some may not be."""
+        latest = list(runs)
         try:
-            async for position, run in self.each_when(lambda run: is_dead(run, force), runs, until):
-                dead[position] = run
+            async for position, run in self.each_when(ready, runs, until):
+                latest[position] = run
         except StoreUnavailable as error:
-            cause = str(error)
-        else:
-            cause = "its worker is slow, cut off or gone"
-        if left := [run for position, run in enumerate(runs) if position not in dead]:
-            names = ", ".join(f"{run.id} on {run.host}" for run in left[:10])
-            more = f" and {len(left) - 10} more" if len(left) > 10 else ""
-            raise StopUnconfirmed(
-                f"not yet proved dead: {names}{more} ({cause}); the request stays in force",
-                [run.id for run in left],
-            )
-        return [dead[position] for position in range(len(runs))]
+            return latest, str(error)
+        return latest, "its worker is slow, cut off or gone"
 
     async def see_replaced(self, view: dict[str, Any], until: float, force: bool) -> Run:
         """The replacement, once the old tree is gone, and with its PID if it has a slot."""
 
-        def settled(run: Run) -> bool:
+        def ready(run: Run) -> bool:
+            if run.id != view["id"]:
+                return is_dead(run, force)
             return run.state != State.PENDING and not on_its_way(run)
 
-        run, seen = replies.run(view), False
-        with contextlib.suppress(StoreUnavailable):
-            async for _, latest in self.each_when(settled, [run], until):
-                run, seen = latest, True
-        # A replacement that was queued is its own proof; one that a kill cleared is none.
-        if "behind" in view and (not seen or (run.done and not run.started_at)):
-            await self.confirm_dead(await self._again(view["behind"]), until, force)
-        return run
-
-    async def _again(self, view: dict[str, Any]) -> list[Run]:
-        try:
-            return await self.runs([view["id"]], follow=False, until=0)
-        except StoreUnavailable:
-            return [replies.run(view)]
+        # That the replacement was queued is no proof: another caller may have forced it.
+        runs = [replies.run(each) for each in (view, view.get("behind")) if each]
+        (replacement, *old), cause = await self._settle(ready, runs, until)
+        _require_dead(old, force, cause)
+        return replacement
 
     async def kill(
         self, targets: Sequence[str], grace: float, until: float, *, wait: bool, force: bool, key: str | None
@@ -135,7 +131,10 @@ class Session:
             reply = await self.ask("kill", targets=batch, grace=grace, force=force, until=until, **request)
             found.update((view["id"], replies.run(view)) for view in reply["runs"])
             cleared += reply["cleared"]
-        runs = await self.confirm_dead(list(found.values()), until, force) if wait else list(found.values())
+        runs = list(found.values())
+        if wait:
+            runs, cause = await self._settle(lambda run: is_dead(run, force), runs, until)
+            _require_dead(runs, force, cause)
         if not all(is_dead(run, force) for run in runs):
             return KillResult(outcome="requested", runs=tuple(runs), cleared=cleared)
         killed = cleared or any(run.state == State.KILLED for run in runs)

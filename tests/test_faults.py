@@ -225,6 +225,24 @@ def test_a_force_that_a_steer_cleared_is_not_the_steers_and_wait_still_ends(flee
     assert fleet.client.wait(run.subagent_id).done
 
 
+def test_a_steer_without_force_claims_no_death_that_another_callers_force_skipped(fleet):
+    frozen = fleet.worker(host="a", lease=LEASE)
+    run = fleet.started("grep -q move || sleep 60")
+    fleet.worker(host="b")
+    frozen.send_signal(signal.SIGSTOP)
+    assert fleet.client.wait(run.id).unconfirmed
+    with ThreadPoolExecutor() as pool:
+        steering = pool.submit(fleet.client.steer, run.id, "move", timeout=5, key="once")
+        until(lambda: len(fleet.client.subagent(run.id).runs) == 2)
+        assert fleet.client.wait(fleet.client.send(run.id, "and on", force=True).id).host == "b"
+        with pytest.raises(StopUnconfirmed, match=run.id):
+            steering.result()
+    with pytest.raises(StopUnconfirmed, match=run.id):
+        fleet.client.steer(run.id, "move", timeout=0.2, key="once")
+    frozen.send_signal(signal.SIGCONT)
+    assert fleet.client.steer(run.id, "move", key="once").state == "succeeded"
+
+
 def test_a_silent_namesake_that_cannot_be_seen_is_dead_only_after_its_lease():
     me = {"host": "pod-0", "name": "w", "pid_space": "new"}
     assert not is_dead(me | {"pid_space": "old"}, False, me)

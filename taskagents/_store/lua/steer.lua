@@ -6,7 +6,8 @@ local sub, message = find(input.target), ARGV[3]
 -- The replacement, and the run whose death it waits for.
 local function answer(run)
   local view = run_view(run)
-  view.behind = run.state == 'pending' and run_view(get('run', sub.active or sub.blocked)) or nil
+  local behind = get('run', run.state == 'pending' and (sub.active or sub.blocked) or run.follows)
+  view.behind = behind and run_view(behind)
   return view
 end
 
@@ -47,6 +48,7 @@ elseif run and interrupts(run) then
   table.remove(sub.pending, 1)
 else
   run = new_run(sub, 'steer')
+  run.follows = sub.active or sub.blocked
   sub.force = input.force or nil -- an earlier force goes with the follow-up that asked for it
   if active then
     run.replaces, active.replaced_by = active.id, run.id
