@@ -36,6 +36,18 @@ def unlinked_file(content: bytes) -> int:
     return fd
 
 
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Our end never blocks, and the other always does.
+
+    Both are set, because Celery gives the whole process a default timeout while it reconnects. That
+    would make the other end non-blocking too, and an idle keeper would take its worker for gone.
+    """
+    ours, theirs = socket.socketpair()
+    ours.setblocking(False)
+    theirs.setblocking(True)
+    return ours, theirs
+
+
 class KeeperHandle:
     """`on_line` gets the words of each of the keeper's lines, and ["vanished"] if its warden is gone too."""
 
@@ -45,7 +57,6 @@ class KeeperHandle:
         self.idle_since = 0.0
         self.on_line: Callable[[list[str]], None] | None = None
         self._channel, self._unread = channel, b""
-        channel.setblocking(False)
         asyncio.get_running_loop().add_reader(channel.fileno(), self._read)
 
     def start(self, spec: dict[str, Any], stdio: list[int]) -> None:
@@ -98,8 +109,7 @@ class Keepers:
         self._start_warden()
 
     def _start_warden(self) -> None:
-        self._control, theirs = socket.socketpair()
-        self._control.setblocking(False)
+        self._control, theirs = _socket_pair()
         fds = (theirs.fileno(), self._lease_fd)
         arguments = [*map(str, fds), str(self._descriptor_limit), self._worker_id]
         with theirs:
@@ -145,7 +155,7 @@ class Keepers:
         while self._idle:
             if (keeper := self._idle.pop()).alive:
                 return keeper
-        ours, theirs = socket.socketpair()
+        ours, theirs = _socket_pair()
         with theirs:
             for _ in range(3000):
                 try:
