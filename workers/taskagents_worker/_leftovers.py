@@ -34,7 +34,7 @@ def birth(pid: int) -> str | None:
     """Tells a live process from a later one with its pid. None if it is dead."""
     try:
         process = psutil.Process(pid)
-        if process.status() == psutil.STATUS_ZOMBIE:
+        if marks.has_exited(process):
             return None
         if sys.platform == "linux":  # create_time() there moves when the clock is set
             return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()

@@ -22,6 +22,10 @@ from taskagents_worker._keeper.marks import MarkedTree
 _RESET = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
 
 
+class NotStarted(Exception):
+    """Its message is the line for the worker."""
+
+
 class ChildAlarm:
     """Makes SIGCHLD readable, so that one poll() waits for children and a socket together."""
 
@@ -87,17 +91,26 @@ class Keeper:
 
     def _keep(self, fds: list[int]) -> None:
         spec = marshal.loads(os.pread(fds[0], os.fstat(fds[0]).st_size, 0))
-        leader = self._start(spec, fds)
-        if leader is not None:
+        # Marked first and hearing the worker second: whoever settles a dead worker's runs then
+        # either finds this keeper, or comes before a start that it will refuse.
+        marks.set_own(spec["run_id"])
+        try:
+            leader = self._start(spec, fds)
+        except NotStarted as refusal:
+            last_line = str(refusal)
+        else:
             self._say(f"started {leader}")
-            self._say(self._watch(leader, spec))
+            last_line = self._watch(leader, spec)
+        marks.set_own(None)
+        self._say(last_line)
 
-    def _start(self, spec: dict[str, Any], fds: list[int]) -> int | None:
+    def _start(self, spec: dict[str, Any], fds: list[int]) -> int:
         step = "cwd"
         try:
+            if self._alarm.wait(0):  # a stop, or the end of the worker
+                raise NotStarted("gone - stop")
             if time.monotonic() >= self._lease()[0]:
-                self._say("gone - lease")
-                return None
+                raise NotStarted("gone - lease")
             os.chdir(spec["cwd"])
             step, argv, env = "command", spec["argv"], spec["env"]
             actions: list[Any] = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(fds[1:])]
@@ -106,15 +119,12 @@ class Keeper:
                 actions += [(os.POSIX_SPAWN_DUP2, 0, target) for target in (1, 2)]
             actions += [(os.POSIX_SPAWN_CLOSE, fd) for fd in fds]
             program = _locate(argv[0], env.get("PATH", os.defpath))
-            marks.mark_children(spec["run_id"])
             return os.posix_spawn(
                 program, argv, env, file_actions=actions, setsid=True, setsigdef=_RESET, setsigmask=()
             )
         except (OSError, ValueError) as error:
-            self._say(f"failed {getattr(error, 'errno', errno.EINVAL)} {step}")
-            return None
+            raise NotStarted(f"failed {getattr(error, 'errno', errno.EINVAL)} {step}") from None
         finally:
-            marks.mark_children(None)
             os.chdir("/")
             for fd in fds:
                 os.close(fd)

@@ -19,8 +19,8 @@ def _number(run_id: str) -> int:
     return (1 << 62) + int.from_bytes(run_id.encode()) % ((1 << 61) - 1)
 
 
-def mark_children(run_id: str | None) -> None:
-    """Marks the children that this process starts from now on, or with None stops that."""
+def set_own(run_id: str | None) -> None:
+    """Marks this process and the children that it starts from now on. None takes the mark off it."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError, ValueError):
             hard = resource.getrlimit(_RLIMIT_LOCKS)[1]
@@ -33,6 +33,11 @@ def _is_marked(process: Any, run_ids: Collection[str], numbers: Collection[int])
     return process.environ().get("TASKAGENTS_RUN_ID") in run_ids
 
 
+def has_exited(process: Any) -> bool:
+    """A process shows as a zombie once its first thread has ended, though others may live."""
+    return bool(process.status() == "zombie" and process.num_threads() <= 1)
+
+
 def find(run_ids: Collection[str], known: Iterable[Any] = (), session: int | None = None) -> set[Any]:
     """The live psutil processes that are marked, known or in the session, and all below them."""
     import psutil
@@ -42,9 +47,7 @@ def find(run_ids: Collection[str], known: Iterable[Any] = (), session: int | Non
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if pid == os.getpid() or (
-                process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
-            ):
+            if pid == os.getpid() or has_exited(process):
                 continue
             children.setdefault(process.ppid(), []).append(process)
             if process in known or os.getsid(pid) == session or _is_marked(process, run_ids, numbers):
