@@ -30,7 +30,8 @@ class Caller:
         self._notes = os.open(folder / "calls", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
     def note(self, **fields):
-        os.write(self._notes, json.dumps({"at": time.time(), **fields}).encode() + b"\n")
+        # The newline comes first, since SIGKILL can cut a write short where it crosses a page.
+        os.write(self._notes, b"\n" + json.dumps({"at": time.time(), **fields}).encode())
 
     def spawn(self, client):
         return client.spawn(

@@ -6,6 +6,7 @@ callers that died before they heard a reply.
 
 import json
 import math
+import re
 from collections import Counter, defaultdict
 
 from chaos.caller import held
@@ -17,7 +18,11 @@ def subagent_of(run_id):
 
 def read_calls(folder):
     calls = {}
-    for note in map(json.loads, (folder / "calls").read_text().splitlines()):
+    for line in (folder / "calls").read_text().splitlines():
+        try:
+            note = json.loads(line)
+        except ValueError:  # its caller was killed as it wrote, and so did nothing more
+            continue
         if "call" in note:
             calls[note["call"]] = note
         else:
@@ -30,7 +35,9 @@ class Checker:
         """`lethal_faults` lists (worker, from, to): when that worker's runs may rightly have died."""
         self.folder, self.client, self.lethal_faults = folder, client, lethal_faults
         self.calls = read_calls(folder)
-        self.journal = [line.split() for line in (folder / "journal").read_text().splitlines()]
+        self.journal = [
+            entry.split() for entry in re.findall(r"\[([^][]*)]", (folder / "journal").read_text())
+        ]
         self.starts = {run: (float(at), worker) for what, run, at, worker in self.journal if what == "start"}
         self.subagents, after = {}, None
         while page := client.list(limit=1000, after=after):
@@ -101,11 +108,8 @@ class Checker:
         stdin, run = self.folder / f"{run_id}.stdin", self.runs.get(run_id)
         if stdin.exists() and (call["verb"] not in ("steer", "send") or f"<{name}>" in stdin.read_text()):
             return True
-        if (
-            run
-            and run.started_at
-            and self.struck(run.worker, run.started_at.timestamp(), run.ended_at.timestamp())
-        ):
+        moments = run and (run.started_at, run.ended_at)
+        if moments and all(moments) and self.struck(run.worker, *(each.timestamp() for each in moments)):
             return True
         cut_short = not any(what == "end" and run == run_id for what, run, *_ in self.journal)
         return bool(run) and cut_short and self.stop_asked(run_id, call["at"])

@@ -19,6 +19,7 @@ from support.needs import ROOT
 from support.proxy import Proxy
 from support.servers import Fleet, Redis
 from support.waiting import until
+from taskagents._store import finish
 
 LEASE = 10
 FAULTS = {
@@ -114,6 +115,8 @@ class Storm:
             return False
         began = time.time()
         keeper.kill()
+        # If it had just gone idle, the worker may hand it a run until the warden has reaped it.
+        until(lambda: not keeper.is_running(), "the warden to reap a keeper")
         self.lethal.append((worker.name, began, time.time() + 0.5))
 
     def freeze_keeper(self, worker):
@@ -152,6 +155,11 @@ class Storm:
             return (self.folder / "calls").read_bytes().count(b'"call"')
         return 0
 
+    def all_is_over(self):
+        """In one read: between a read for each state, a run could move to a state already read."""
+        live, _ = finish(self.fleet.client._session.page(1, None, live=True, brief=True, filters={}))
+        return not live
+
     def rage(self, operations, faults, seconds):
         for worker in self.workers.values():
             self.fleet.await_worker(worker)
@@ -179,11 +187,7 @@ class Storm:
                 thaw.join()
         # Nothing is killed now: whatever was recorded must run its course unaided.
         with contextlib.suppress(AssertionError):
-            unfinished = ("pending", "queued", "running", "stopping")
-            until(
-                lambda: not any(self.fleet.client.list(state=state, limit=1) for state in unfinished),
-                timeout=120,
-            )
+            until(self.all_is_over, timeout=120)
         for worker in self.workers.values():
             self.fleet.await_worker(worker)
 
