@@ -85,7 +85,7 @@ def run(server: Redis, fleet: Fleet, report: Report) -> Figures:
                     throughput(contender, probe, 100 if contender.name == "RQ" else 1000)
                 )
         # Starts come before any kill, after which Celery is busy forking a new pool process.
-        for measure in [start] * 5 + [kill] * 5:
+        for measure in [start] * 15 + [kill] * 5:
             for contender in everyone:
                 samples[measure.__name__, contender.name] += [measure(contender, probe) for _ in range(20)]
         for contender in everyone:

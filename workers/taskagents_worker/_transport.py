@@ -21,6 +21,7 @@ from taskagents._store import Address
 from taskagents._store.store import says_full
 
 BURST = 0.005  # seconds between messages
+GIVE_WAY = 0.003  # about what a start takes; asking for the next message would compete with it
 
 
 @cache
@@ -63,13 +64,15 @@ class Channel(stock.Channel):
         return pool
 
     def _brpop_read(self, **options: Any) -> Any:
-        """In a burst, one round trip takes all that waits behind this message."""
+        """A lone message gets the interpreter to itself. In a burst, one round trip takes all that wait."""
         delivered = super()._brpop_read(**options)
         last, self._delivered_at = self._delivered_at, time.monotonic()
         if self._delivered_at - last < BURST:
             for queue in self.active_queues:
                 for message in self._plain_client.rpop(queue, 100) or ():
                     self.connection._deliver(json.loads(message), queue)
+        else:
+            time.sleep(GIVE_WAY)
         return delivered
 
     def has_listeners(self, exchange: str, routing_key: str) -> bool:

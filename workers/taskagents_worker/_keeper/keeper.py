@@ -52,10 +52,12 @@ class ChildAlarm:
 def _locate(program: str, path: str) -> str:
     if "/" in program:
         return program
-    files = [file for folder in path.split(":") if os.path.isfile(file := os.path.join(folder, program))]
-    if not files:
-        raise FileNotFoundError(errno.ENOENT, program)
-    return next((file for file in files if os.access(file, os.X_OK)), files[0])
+    files = [f"{folder or '.'}/{program}" for folder in path.split(":")]
+    for mode in (os.X_OK, os.F_OK):  # one that can't be run is tried last, for its error
+        for file in files:
+            if os.access(file, mode) and os.path.isfile(file):
+                return file
+    raise FileNotFoundError(errno.ENOENT, program)
 
 
 class Keeper:
