@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.needs import ROOT
-from support.waiting import alive
+from support.waiting import alive, printed, until
 from taskagents import InvalidInput
 from taskagents._settings import load_settings
 from taskagents_worker import _agents
@@ -69,6 +69,16 @@ def test_the_hermes_entry_starts_resumes_and_falls_back(fleet, tmp_path):
     ]:
         refused = client.wait(client.spawn(**{"prompt": "x", "agent": "hermes", **options}).id)
         assert (refused.error.code, refused.pid) == ("start_failed", None) and cause in refused.error.message
+
+
+def test_an_agent_that_has_named_its_conversation_can_be_taken_over_in_its_first_run(fleet, tmp_path):
+    script = '#!/bin/sh\n[ "$1" = chat ] && echo "session_id: abc"; echo "given: $*"; sleep 600'
+    fleet.worker(
+        env=install(tmp_path, "hermes", script), offer="hermes", config=ROOT / "examples/hermes.toml"
+    )
+    run = printed(fleet.client, fleet.client.spawn("task", agent="hermes"), "given: chat")
+    until(lambda: fleet.client.subagent(run.id).conversation)
+    assert printed(fleet.client, fleet.client.takeover(run.id), "given: --resume abc").resumed == "native"
 
 
 def test_an_entry_point_adds_a_python_adapter(fleet, tmp_path):

@@ -66,6 +66,8 @@ class Configured(Agent):
             self._printed.append(line)
             self._size += len(line)
         self._find_conversation(line)
+        # Not of a resumed one, where the line may be the complaint that it is unknown.
+        self.replied |= bool(line.strip()) and not self.turn.conversation
         return True
 
     def _find_conversation(self, text: str) -> None:
