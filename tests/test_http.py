@@ -45,6 +45,17 @@ def test_a_run_over_http(dashboard):
     assert "hidd3n" not in invalid.text + http.get(f"/api/subagents/{run['id']}").text
 
 
+def test_a_duration_may_be_text_on_every_route(dashboard, live):
+    http, run = dashboard.http, live.started("sleep 60")
+    assert http.get(f"/api/runs/{run.id}/wait?timeout=10ms").status_code == 408
+    for bad in ("soon", "2h", "-1"):
+        assert http.get(f"/api/runs/{run.id}/wait?timeout={bad}").status_code == 422
+    assert "not a duration" in http.post(f"/api/runs/{run.id}/kill", json={"grace": "soon"}).json()["message"]
+    stop = {"grace": "1s", "timeout": "1m"}
+    assert http.post(f"/api/runs/{run.id}/steer", json={"message": "x", **stop}).json()["replaces"] == run.id
+    assert http.post(f"/api/runs/{run.id}/kill", json=stop).json()["outcome"] == "killed"
+
+
 def test_a_stream_resumes_from_last_event_id(dashboard, live):
     run = live.started("echo one; sleep 60", owner="sse")
     with event_stream(dashboard.http, f"/api/runs/{run.id}/events") as frames:

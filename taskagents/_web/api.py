@@ -5,9 +5,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import PlainTextResponse
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from taskagents import AsyncClient, KillResult, Notice, Run, State, Subagent, Worker
+from taskagents import _checks as check
 from taskagents._models import Permissions
 
 
@@ -27,7 +28,12 @@ def new_router(prefix: str = "") -> APIRouter:
 
 
 Connected = Annotated[AsyncClient, Depends(_client)]
-Patience = Annotated[float, Query(ge=0, le=3600, description="In seconds.")]
+Duration = float | str
+Patience = Annotated[
+    float,
+    Query(ge=0, le=3600, description="In seconds, or text such as 5m."),
+    BeforeValidator(lambda value: check.seconds("it", value)),
+]
 router = new_router("/api")
 
 
@@ -49,17 +55,17 @@ class Spawn(_Body):
     queue: str | None = None
     host: str | None = None
     owner: str | None = None
-    run_timeout: float | str | None = None
-    idle_timeout: float | str | None = None
+    run_timeout: Duration | None = None
+    idle_timeout: Duration | None = None
     visible: bool = False
     metadata: dict[str, Any] | None = None
     key: str | None = None
 
 
 class _Stop(_Body):
-    grace: float = 3
+    grace: Duration = 3
     wait: bool = True
-    timeout: float = 30
+    timeout: Duration = 30
     force: bool = False
 
 
@@ -86,8 +92,8 @@ class Send(Retry):
 
 class Takeover(Retry):
     window: bool = False
-    grace: float = 3
-    timeout: float = 30
+    grace: Duration = 3
+    timeout: Duration = 30
 
 
 class Adopt(_Body):
