@@ -11,7 +11,7 @@ class Host:
     def __init__(self, name):
         needs.namespaces()
         self.name = name
-        self._holder = subprocess.Popen(["unshare", "-nu", "sleep", "600"])
+        self._holder = subprocess.Popen(["unshare", "-nu", "sleep", "3600"])
         self.pid = self._holder.pid
         until(
             lambda: all(
