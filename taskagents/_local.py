@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 INSTALL_HINT = "apt install redis-server, brew install redis or conda install -c conda-forge redis-server"
 START_TIMEOUT = 60
+BAD_SETTING = 2  # a worker's exit status
 
 
 @dataclass(frozen=True)
@@ -113,9 +114,9 @@ def _launch(
         time.sleep(0.02)
     process.kill()
     last = (log_path.read_text(errors="replace").strip().splitlines() or ["no output"])[-1]
-    raise StoreUnavailable(
-        f"the local {server} did not start: {last.removeprefix('taskagents: ')} (see {log_path})"
-    )
+    kind = InvalidInput if process.returncode == BAD_SETTING else StoreUnavailable
+    name, cause = server.partition("-")[0], last.removeprefix("taskagents: ")
+    raise kind(f"the local {name} did not start: {cause} (see {log_path})")
 
 
 def _redis_argv(where: Paths, say: Callable[[str], None]) -> list[str]:

@@ -87,6 +87,11 @@ def on_its_way(run: Run) -> bool:
     return (run.waiting or "").startswith("on its way")
 
 
+def lacks_agent(run: Run) -> bool:
+    """It waits because no worker offers its agent."""
+    return "offers agent" in (run.waiting or "")
+
+
 class Subagent(_Model):
     """The lasting handle. In a list, `prompt` is cut to 200 characters and `command` to 20 words."""
 

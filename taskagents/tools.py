@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from taskagents import AsyncClient, Client, InvalidInput, NotAllowed, Run, State, TaskAgentsError, WaitTimeout
 from taskagents import _describe as describe
-from taskagents._models import Permissions, on_its_way
+from taskagents._models import Permissions, lacks_agent, on_its_way
 from taskagents._store import finish
 from taskagents._targets import resolve
 from taskagents._text import one_line, plain, quoted
@@ -68,7 +68,7 @@ class _Spawn(_Tool):
             raise NotAllowed("you may start only named agents; pass agent, not command")
         run = await client.spawn(self.task, **self.model_dump(exclude={"task"}))
         answer = _summary(run)
-        if "offers agent" in (run.waiting or ""):
+        if lacks_agent(run):
             answer["agents"] = await _agents(client)
         return answer
 

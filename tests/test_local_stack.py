@@ -86,6 +86,29 @@ def test_without_redis_fakeredis_stands_in_and_says_so(home):
     assert "nothing is kept" in err and "apt install redis-server" in err
 
 
+def test_a_bad_agent_entry_is_a_bad_setting_and_a_new_one_needs_a_restart(home):
+    (config := home.folder / "taskagents/config.toml").parent.mkdir()
+    config.write_text("[agents.mine]\nstrat = ['echo']")
+    refused = home.start("run", "--", "true")
+    assert "the local worker did not start: [agents.mine]" in refused.communicate()[1]
+    assert refused.returncode == 2
+
+    del home.env["TASKAGENTS_OFFER"]
+    config.write_text("offer = []")
+    home.cli("up")
+    config.write_text("offer = ['mine']\n[agents.mine]\nstart = ['echo', '{prompt}']")
+    assert "`taskagents down`" in home.cli("spawn", "--agent", "mine", "hi")[1]
+    home.cli("down")
+    assert home.cli("run", "--agent", "mine", "hi")[0] == "hi\n"
+
+
+def test_up_prints_its_url_and_warns_when_another_is_set(home):
+    home.env["TASKAGENTS_URL"] = home.cli("up")[0].strip()
+    assert "local" in home.cli("workers")[0] and home.cli("up")[1] == ""
+    home.env["TASKAGENTS_URL"] = f"unix://{home.folder.parent}/other.sock"
+    assert "another URL is set" in home.cli("up")[1]
+
+
 def test_python_joins_the_same_stack(home):
     program = "import taskagents as t; c = t.Client.local(); c.wait(c.spawn(command=['true'], label='py').id)"
     subprocess.run([sys.executable, "-c", program], env=home.env, check=True)

@@ -10,7 +10,7 @@ import typer
 from taskagents import InvalidInput, TaskAgentsError
 from taskagents import _describe as describe
 from taskagents._cli import show
-from taskagents._cli.base import Exit, Json, client_for, command, invocation, spinner
+from taskagents._cli.base import Exit, Json, client_for, command, invocation, say, spinner
 from taskagents._store import Address
 
 
@@ -92,7 +92,10 @@ def up(
     """Start the local Redis and worker, and print their URL."""
     from taskagents._local import joined
 
-    url = joined(invocation.settings(slots=slots)).url
+    settings = invocation.settings(slots=slots)
+    url = joined(settings).url
+    if settings.url not in (None, url):
+        say("another URL is set, so other commands will not use the local stack")
     show.as_json({"url": url}) if json else print(url)
 
 

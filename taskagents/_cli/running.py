@@ -11,7 +11,7 @@ from taskagents import InvalidInput, Run, State
 from taskagents import _describe as describe
 from taskagents._cli import show
 from taskagents._cli.base import Exit, Json, Target, command, exit_code, invocation, read_text, say, spinner
-from taskagents._models import UNFINISHED, on_its_way
+from taskagents._models import UNFINISHED, lacks_agent, on_its_way
 from taskagents._spec import checked_spec
 
 
@@ -53,7 +53,7 @@ def _start(
     if not agent and argv is None:
         raise InvalidInput("give --agent NAME, or a command after --, as in: taskagents run -- echo hello")
     variables = dict(map(_variable, env or []))
-    if not invocation.settings().url:
+    if local := not invocation.settings().url:
         cwd = os.path.abspath(os.path.expanduser(cwd or "."))
         if argv and "PATH" in os.environ:  # the worker has the PATH of whoever started the stack
             variables.setdefault("PATH", os.environ["PATH"])
@@ -78,6 +78,8 @@ def _start(
     run = invocation.client.spawn(prompt, key=key, **options)
     if run.waiting and not on_its_way(run):
         say(f"{run.id} is waiting: {run.waiting}")
+        if local and lacks_agent(run):
+            say("the local worker looks for agents as it starts; `taskagents down` lets it start afresh")
     return run
 
 
