@@ -27,7 +27,7 @@ from taskagents._models import (
     Worker,
 )
 from taskagents._session import Session, repeatable
-from taskagents._settings import load_settings
+from taskagents._settings import Settings, load_settings
 from taskagents._spec import checked_spec, new_record
 from taskagents._store import AsyncLink, replies
 from taskagents._store.store import present
@@ -59,11 +59,15 @@ class AsyncClient:
         return client
 
     @classmethod
+    def _for(cls, settings: Settings) -> Self:
+        return cls._over(Session.open(settings, AsyncLink))
+
+    @classmethod
     def local(cls) -> Self:
         """Starts or joins this user's local Redis and worker. Blocks while they start."""
         from taskagents._local import joined
 
-        return cls._over(Session.open(joined(load_settings()), AsyncLink))
+        return cls._for(joined(load_settings()))
 
     def scoped(self, owner: str) -> Self:
         """A view, on the same connections, that sees and spawns for one owner only."""

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from taskagents._async_client import AsyncClient
 from taskagents._checks import Duration
 from taskagents._session import Session
-from taskagents._settings import load_settings
+from taskagents._settings import Settings, load_settings
 from taskagents._store import BlockingLink, finish
 
 P = ParamSpec("P")
@@ -25,7 +25,7 @@ def _blocking(
     return call
 
 
-def iterate(items: AsyncIterator[T]) -> Iterator[T]:
+def _iterate(items: AsyncIterator[T]) -> Iterator[T]:
     steps: Any = items
     try:
         while True:
@@ -41,7 +41,7 @@ def _iterating(
 ) -> Callable[Concatenate["Client", P], Iterator[T]]:
     @functools.wraps(method)
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        return iterate(method(self._verbs, *args, **kwargs))
+        return _iterate(method(self._verbs, *args, **kwargs))
 
     return call
 
@@ -62,6 +62,10 @@ class Client:
         client._verbs = AsyncClient._over(session, borrowed=borrowed)
         return client
 
+    @classmethod
+    def _for(cls, settings: Settings) -> Self:
+        return cls._over(Session.open(settings, BlockingLink))
+
     @property
     def _session(self) -> Session:
         return self._verbs._session
@@ -75,7 +79,7 @@ class Client:
         """Starts or joins this user's local Redis and worker."""
         from taskagents._local import joined
 
-        return cls._over(Session.open(joined(load_settings()), BlockingLink))
+        return cls._for(joined(load_settings()))
 
     def scoped(self, owner: str) -> "Client":
         """A view, on the same connections, that sees and spawns for one owner only."""

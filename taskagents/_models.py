@@ -82,6 +82,10 @@ class Run(_Model):
     ended_at: datetime | None = None
 
 
+def subagent_id(target: str) -> str:
+    return target.partition("-")[0]
+
+
 def on_its_way(run: Run) -> bool:
     """It has a slot, and is about to start."""
     return (run.waiting or "").startswith("on its way")

@@ -18,10 +18,6 @@ from taskagents._store import Address, Link, Store, replies
 BATCH = 200  # runs that one script reads or kills, so that none holds Redis up for long
 
 
-def subagent_id(target: str) -> str:
-    return target.partition("-")[0]
-
-
 def is_dead(run: Run, force: bool) -> bool:
     return run.done and (force or not run.unconfirmed)
 

@@ -16,7 +16,7 @@ import fakeredis
 from taskagents import AsyncClient, Client, InvalidInput, Run, RunError, State, Usage, __version__
 from taskagents._session import Session
 from taskagents._settings import Settings
-from taskagents._store import Address, AsyncLink, BlockingLink, Link, Store, finish
+from taskagents._store import Address, AsyncLink, BlockingLink, Link, Store, finish, replies
 from taskagents._store.store import present
 
 __all__ = ["FakeClient"]
@@ -129,8 +129,8 @@ class FakeClient(Client):
     def _work(self) -> None:
         with self._lock:
             while True:
-                fields = list(self._run("heartbeat", worker=self._worker, retention=_FOREVER)["runs"])
-                due = [pair for pair in zip(fields[::2], fields[1::2], strict=True) if pair[1] != "running"]
+                runs = self._run("heartbeat", worker=self._worker, retention=_FOREVER)["runs"]
+                due = [pair for pair in replies.hash_fields(runs).items() if pair[1] != "running"]
                 if not due:
                     return
                 for run_id, status in due:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from taskagents import AsyncClient, Client, InvalidInput, NotAllowed, Run, State, TaskAgentsError, WaitTimeout
 from taskagents import _describe as describe
-from taskagents._models import Permissions, lacks_agent, on_its_way
+from taskagents._models import Permissions, lacks_agent, on_its_way, subagent_id
 from taskagents._store import finish
 from taskagents._targets import resolve
 from taskagents._text import one_line, plain, quoted
@@ -114,7 +114,7 @@ class _Output(_Targeted):
                     skip += room
                     break
                 after, skip = event.cursor, 0
-        state = (await client.get(target.partition("-")[0])).state
+        state = (await client.get(subagent_id(target))).state
         return {"text": text, "cursor": f"{after}:{skip}", "more": more, "state": state}
 
 
@@ -130,7 +130,7 @@ class _Wait(_Targeted):
         try:
             run = await client.wait(target, timeout=min(self.timeout, _MAX_WAIT))
         except WaitTimeout:
-            run = await client.get(target.partition("-")[0])
+            run = await client.get(subagent_id(target))
         if not run.done:
             return {**_summary(run), "note": "still running; call wait again, or output to see its progress"}
         answer = {**_summary(run), "result": run.result and run.result[:_MAX_CHARACTERS]}

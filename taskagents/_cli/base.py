@@ -14,9 +14,8 @@ import typer
 import taskagents as api
 from taskagents import Client, Run, State
 from taskagents._checks import MAX_PROMPT_BYTES
-from taskagents._session import Session
 from taskagents._settings import Settings, load_settings
-from taskagents._store import AsyncLink, BlockingLink, finish
+from taskagents._store import finish
 from taskagents._targets import resolve
 from taskagents._text import decode_file, plain
 
@@ -104,8 +103,7 @@ class Invocation:
         return client.scoped(self.options["owner"]) if "owner" in self.options else client
 
     def async_client(self) -> api.AsyncClient:
-        session = Session.open(self.reachable_settings(), AsyncLink)
-        client = api.AsyncClient._over(session)
+        client = api.AsyncClient._for(self.reachable_settings())
         return client.scoped(self.options["owner"]) if "owner" in self.options else client
 
     def find(self, target: str) -> str:
@@ -116,7 +114,7 @@ def client_for(settings: Settings) -> Client:
     # A person at a terminal would sooner hear of a wrong address than sit through the retries.
     if "timeout" not in settings.model_fields_set:
         settings = settings.model_copy(update={"timeout": 3})
-    return Client._over(Session.open(settings, BlockingLink))
+    return Client._for(settings)
 
 
 invocation = Invocation()

@@ -18,9 +18,7 @@ from typing import Any
 from taskagents import AsyncClient, Event, TaskAgentsError, _events
 from taskagents import _terminal_codes as codes
 from taskagents._models import UNFINISHED
-from taskagents._session import Session
 from taskagents._settings import Settings
-from taskagents._store import AsyncLink
 
 # Ctrl-] and Ctrl-C: plain, and as a terminal sends them once the program has asked for extended keys.
 DETACH = re.compile(rb"\x1d|\x1b\[(?:93(?::\d*)*;5(?::1)?u|27;5;93~)")
@@ -173,8 +171,7 @@ def _in_window(ticket: Path) -> None:
         return
     settings = Settings.model_construct(url=given["url"], namespace=given["namespace"])
     os.environ.pop("TASKAGENTS_RUN_ID", None)
-    client = AsyncClient._over(Session.open(settings, AsyncLink))
-    asyncio.run(Viewer(client, given["run"], name=given["viewer"]).watch())
+    asyncio.run(Viewer(AsyncClient._for(settings), given["run"], name=given["viewer"]).watch())
 
 
 if __name__ == "__main__":

@@ -4,9 +4,26 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from taskagents._models import UNFINISHED, Event, Notice, Process, Run, RunLoad, Subagent, Worker, total_usage
+from taskagents._models import (
+    UNFINISHED,
+    Event,
+    Notice,
+    Process,
+    Run,
+    RunLoad,
+    Subagent,
+    Worker,
+    subagent_id,
+    total_usage,
+)
 
 GAP_INDEX = 999_999
+
+
+def hash_fields(flat: Any) -> dict[Any, Any]:
+    """Redis gives a hash as one list of names and values."""
+    fields = list(flat)
+    return dict(zip(fields[::2], fields[1::2], strict=True))
 
 
 def run(view: dict[str, Any]) -> Run:
@@ -48,7 +65,7 @@ def events(entry: bytes, after: tuple[int, int] = (0, 0)) -> Iterator[Event]:
                 {
                     "cursor": f"{seq}-{index}",
                     "run_id": run_id,
-                    "subagent_id": run_id.partition("-")[0],
+                    "subagent_id": subagent_id(run_id),
                     "kind": kind,
                     "text": text,
                     "data": data or {},

@@ -12,9 +12,10 @@ from taskagents._errors import IncompatibleStore, StoreFull, StoreUnavailable, T
 from taskagents._store.address import Address
 from taskagents._store.links import BlockingLink, Link, finish
 from taskagents._store.listener import Listener, Watch
+from taskagents._store.replies import hash_fields
 from taskagents._store.scripts import script
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _PASSING = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError, OSError)
 _PASSING_REPLIES = ("BUSY", "MASTERDOWN", "NOREPLICAS", "TRYAGAIN")
 
@@ -50,7 +51,7 @@ class Store:
     ) -> Any:
         """The script's reply, or (reply, attachments) for a script that returns large strings."""
         sha, text = script(name)
-        arguments = (0, self.prefix, _encode(present(db=self.address.db, **input)), *attachments)
+        arguments = (0, self.prefix, encode(present(db=self.address.db, **input)), *attachments)
         try:
             reply = await self.execute("EVALSHA", sha, *arguments, patience=patience)
         except redis.exceptions.NoScriptError:
@@ -96,7 +97,7 @@ class Store:
             if not str(error).startswith(("unknown command", "wrong number of arguments")):
                 raise
             raise IncompatibleStore(f"Redis at {self.address} is older than 6.2; upgrade it") from None
-        mode = dict(zip(reply[::2], reply[1::2], strict=True)).get(b"mode")
+        mode = hash_fields(reply).get(b"mode")
         if mode == b"cluster":
             raise IncompatibleStore(
                 f"{self.address} is a Redis Cluster, which is not supported; use one server"

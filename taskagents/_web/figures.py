@@ -12,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from taskagents import AsyncClient, State, TaskAgentsError, Worker
 from taskagents._models import UNFINISHED
+from taskagents._store import replies
 from taskagents._web.api import Connected, new_router
 from taskagents._web.guard import refusal
 
@@ -21,8 +22,7 @@ router = new_router()
 
 
 def _counts(fields: Any) -> Counter[str]:
-    flat = list(fields)
-    return Counter(dict(zip(flat[::2], map(int, flat[1::2]), strict=True)))
+    return Counter({name: int(count) for name, count in replies.hash_fields(fields).items()})
 
 
 async def _figures(client: AsyncClient, minutes: int) -> dict[str, Any]:

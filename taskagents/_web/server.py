@@ -7,9 +7,7 @@ from collections.abc import Callable, Sequence
 import uvicorn
 
 from taskagents import AsyncClient, InvalidInput
-from taskagents._session import Session
 from taskagents._settings import Settings
-from taskagents._store import AsyncLink
 from taskagents._web import create_app
 from taskagents._web.guard import Access
 
@@ -39,7 +37,7 @@ def serve(
         + ("" if settings.token else f"login?token={access.token}")
     )
 
-    app = create_app(AsyncClient._over(Session.open(settings, AsyncLink)), access)
+    app = create_app(AsyncClient._for(settings), access)
     # No access log, since a login link holds the token. Event streams never end by themselves.
     config = uvicorn.Config(
         app, log_level="error", access_log=False, lifespan="off", timeout_graceful_shutdown=1

@@ -1,7 +1,6 @@
 """Sends a run's output, facts and ending to the store, in order, for as long as that takes."""
 
 import asyncio
-import json
 import logging
 import math
 import time
@@ -12,6 +11,7 @@ from typing import Any
 
 from taskagents import StoreFull, TaskAgentsError
 from taskagents._store import Store
+from taskagents._store.store import encode
 
 BATCH_SIZE = 128 << 10
 BUFFER_SIZE = 1 << 20  # past this the pipes are not read, so the process waits and nothing is lost
@@ -19,7 +19,6 @@ INTERVAL = 0.02
 BULK_BYTES_PER_SECOND = 24 << 20  # for all of a worker's floods together
 
 log = logging.getLogger("taskagents")
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 @dataclass
@@ -136,7 +135,7 @@ class Reporter:
             limits = {"run_limit": self._budget.run_limit, "total_limit": self._budget.total_limit}
             about = {"number": self._batches, "size": size, **limits}
             try:
-                encoded = _encode(batch).encode(errors="replace")
+                encoded = encode(batch).encode(errors="replace")
                 reply = await insist(self._store, "report", encoded, batch=about, **self._identity, **news)
             except StoreFull:
                 self._refused += size

@@ -14,7 +14,7 @@ from typing import Any
 
 from taskagents import InvalidInput, TaskAgentsError, __version__
 from taskagents._settings import Settings
-from taskagents._store import Address, AsyncLink, Store
+from taskagents._store import Address, AsyncLink, Store, replies
 from taskagents_worker import _agents, _leftovers, _windows
 from taskagents_worker._chores import Chores
 from taskagents_worker._job import Job, Site
@@ -181,8 +181,7 @@ class Supervisor:
 
     def _reconcile(self, reply: dict[str, Any], claimed: list[Job]) -> bool:
         """Makes good lost messages and lost revokes. True if the store has any run on this worker."""
-        fields = list(reply["runs"])
-        expected = dict(zip(fields[::2], fields[1::2], strict=True))
+        expected = replies.hash_fields(reply["runs"])
         for job in claimed:
             if expected.get(job.id, "offered") == "offered":
                 job.stop(why="disowned")

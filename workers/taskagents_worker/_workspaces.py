@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from taskagents._session import subagent_id
+from taskagents._models import subagent_id
 from taskagents._settings import Settings
 from taskagents_worker._program import CannotStart
 
