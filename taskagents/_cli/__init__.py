@@ -7,7 +7,9 @@ import sys
 
 from taskagents import TaskAgentsError
 from taskagents._cli import attaching, fleet, reading, running, serving
-from taskagents._cli.base import EXIT_CODES, Exit, app, invocation, say
+from taskagents._cli.base import app, invocation
+from taskagents._cli.exits import EXIT_CODES, Exit
+from taskagents._cli.show import say
 
 __all__ = ["attaching", "fleet", "main", "reading", "running", "serving"]
 

@@ -10,7 +10,8 @@ import typer
 from taskagents import InvalidInput, Run
 from taskagents import _describe as describe
 from taskagents._cli import reading, show
-from taskagents._cli.base import Json, Target, command, invocation, say, spinner
+from taskagents._cli.base import Json, Target, command, invocation
+from taskagents._cli.show import say, spinner
 
 
 def _attach(run: Run, read_only: bool = False) -> None:

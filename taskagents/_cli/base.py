@@ -1,50 +1,19 @@
-"""What all commands share: the options that choose a store, exit codes, and the spinner."""
+"""What all commands share: the options that choose a store, and the client for it."""
 
-import contextlib
 import functools
 import inspect
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import IntEnum
 from typing import Annotated, Any
 
 import typer
 
 import taskagents as api
-from taskagents import Client, Run, State
-from taskagents._checks import MAX_PROMPT_BYTES
+from taskagents import Client
+from taskagents._cli.show import say
 from taskagents._settings import Settings, load_settings
 from taskagents._store import finish
 from taskagents._targets import resolve
-from taskagents._text import decode_file, plain
-
-
-class Exit(IntEnum):
-    ERROR = 1
-    USAGE = 2
-    NO_SUCH_TARGET = 3
-    REFUSED = 4
-    UNCONFIRMED = 5
-    UNAVAILABLE = 69
-    TIMED_OUT = 124
-    LOST = 125
-    COULD_NOT_START = 127
-    INTERRUPTED = 130
-    KILLED = 137
-
-
-EXIT_CODES: dict[type, Exit] = {
-    api.InvalidInput: Exit.USAGE,
-    api.WaitTimeout: Exit.TIMED_OUT,
-    api.StopUnconfirmed: Exit.UNCONFIRMED,
-    **dict.fromkeys((api.NotFound, api.AmbiguousTarget), Exit.NO_SUCH_TARGET),
-    **dict.fromkeys((api.StoreUnavailable, api.StoreFull, api.IncompatibleStore), Exit.UNAVAILABLE),
-    **dict.fromkeys(
-        (api.AlreadyKilled, api.StillRunning, api.KeyConflict, api.LimitExceeded, api.NotAllowed),
-        Exit.REFUSED,
-    ),
-}
 
 Target = Annotated[str, typer.Argument(help="An id, a label, a prefix of either, a number, or 'last'.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -60,20 +29,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-def exit_code(run: Run) -> int:
-    if run.state == State.FAILED:
-        if run.error and run.error.code == "start_failed":
-            return Exit.COULD_NOT_START
-        return 128 - run.exit_code if run.exit_code and run.exit_code < 0 else run.exit_code or Exit.ERROR
-    return {State.KILLED: Exit.KILLED, State.TIMED_OUT: Exit.TIMED_OUT, State.LOST: Exit.LOST}.get(
-        run.state, 0
-    )
-
-
-def say(message: str) -> None:
-    print(f"taskagents: {' '.join(plain(message).split())}", file=sys.stderr, flush=True)
 
 
 @dataclass
@@ -150,28 +105,3 @@ def command(name: str, *, shared: str = "url namespace owner") -> Callable[[Call
         return function
 
     return register
-
-
-@contextlib.contextmanager
-def spinner(text: str) -> Iterator[None]:
-    if not sys.stderr.isatty():
-        yield
-        return
-    from rich.console import Console
-    from rich.text import Text
-
-    with Console(stderr=True).status(Text(plain(text))):
-        yield
-
-
-def read_text(argument: str, what: str) -> str:
-    """The argument, or standard input for "-"."""
-    if argument != "-":
-        return argument
-    data = sys.stdin.buffer.read(2 * MAX_PROMPT_BYTES + 4)
-    if len(data) > 2 * MAX_PROMPT_BYTES + 2:  # too long in UTF-16 as well
-        raise api.LimitExceeded(f"{what} is over the limit of 1 MiB; shorten it, or name a file in it")
-    try:
-        return decode_file(data)
-    except UnicodeDecodeError as error:
-        raise api.InvalidInput(f"{what} is not valid UTF-8 at byte {error.start}") from None

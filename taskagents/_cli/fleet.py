@@ -10,7 +10,9 @@ import typer
 from taskagents import InvalidInput, TaskAgentsError
 from taskagents import _describe as describe
 from taskagents._cli import show
-from taskagents._cli.base import Exit, Json, client_for, command, invocation, say, spinner
+from taskagents._cli.base import Json, client_for, command, invocation
+from taskagents._cli.exits import Exit
+from taskagents._cli.show import say, spinner
 from taskagents._store import Address
 
 
@@ -59,14 +61,14 @@ def worker(
 def drain(name: Annotated[str, typer.Argument(help="The worker's name.")], json: Json = False) -> None:
     """Let a worker finish its runs and take no more."""
     invocation.client.drain(name)
-    show.as_json({"worker": name, "draining": True}) if json else print(f"{name} takes no new runs")
+    show.either(json, {"worker": name, "draining": True}, f"{name} takes no new runs")
 
 
 @command("undrain", shared="url namespace")
 def undrain(name: Annotated[str, typer.Argument(help="The worker's name.")], json: Json = False) -> None:
     """Let a drained worker take runs again."""
     invocation.client.undrain(name)
-    show.as_json({"worker": name, "draining": False}) if json else print(f"{name} takes runs again")
+    show.either(json, {"worker": name, "draining": False}, f"{name} takes runs again")
 
 
 @command("limit", shared="url namespace")
@@ -81,7 +83,7 @@ def limit(
     cap = int(max_running) if max_running.isdecimal() else None
     invocation.client.set_limit(queue, max_running=cap)
     text = f"{queue} has no limit" if cap is None else f"{queue} runs at most {cap} at once"
-    show.as_json({"queue": queue, "max_running": cap}) if json else print(text)
+    show.either(json, {"queue": queue, "max_running": cap}, text)
 
 
 @command("up", shared="namespace")
@@ -96,7 +98,7 @@ def up(
     url = joined(settings).url
     if settings.url not in (None, url):
         say("another URL is set, so other commands will not use the local stack")
-    show.as_json({"url": url}) if json else print(url)
+    show.either(json, {"url": url}, url or "")
 
 
 @command("down", shared="namespace")
@@ -113,9 +115,7 @@ def down(json: Json = False) -> None:
             with contextlib.suppress(TaskAgentsError), client_for(local) as client:
                 client.kill_all(timeout=5)
         stopped = _local.stop(settings)
-    show.as_json({"stopped": stopped}) if json else print(
-        "stopped" if stopped else "the local stack is not running"
-    )
+    show.either(json, {"stopped": stopped}, "stopped" if stopped else "the local stack is not running")
 
 
 @command("doctor", shared="url namespace")

@@ -2,14 +2,37 @@
 
 import json as jsonlib
 import shlex
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from taskagents import Run, Subagent
 from taskagents import _describe as describe
 from taskagents._cli import show
-from taskagents._cli.base import Json, Target, command, exit_code, invocation, say, spinner
+from taskagents._cli.base import Json, Target, command, invocation
+from taskagents._cli.exits import exit_code
+from taskagents._cli.show import say, spinner
 from taskagents._text import one_line
+
+
+def _subagent_row(subagent: Subagent) -> dict[str, object]:
+    run = subagent.current
+    return {
+        "#": subagent.number,
+        "ID": subagent.id,
+        "LABEL": one_line(subagent.label or "", 24),
+        "OWNER": one_line(subagent.owner, 16),
+        "STATE": describe.state(run),
+        "HOST": run.host,
+        "PID": run.pid,
+        "TIME": describe.duration(run),
+        "TASK": describe.task(subagent),
+    }
+
+
+def _run_row(run: Run) -> list[object]:
+    note = run.waiting or (run.error and run.error.message) or (run.resumed and f"{run.resumed} resume")
+    return [run.id, run.cause, run.state, run.worker, run.pid, describe.duration(run), run.exit_code, note]
 
 
 @command("list")
@@ -30,23 +53,11 @@ def list_(
     elif not page:
         print("No subagents. Start one with: taskagents spawn -- sleep 60")
     else:
-        header = ["#", "ID", "LABEL", "OWNER", "STATE", "HOST", "PID", "TIME", "TASK"]
-        rows: list[list[Any]] = [
-            [
-                *(
-                    each.number,
-                    each.id,
-                    one_line(each.label or "", 24),
-                    one_line(each.owner, 16),
-                    describe.state(each.current),
-                ),
-                *(each.current.host, each.current.pid, describe.duration(each.current), describe.task(each)),
-            ]
-            for each in page
-        ]
+        rows = [_subagent_row(each) for each in page]
         if all(each.owner == "default" for each in page):
-            header, *rows = ([*row[:3], *row[4:]] for row in [header, *rows])
-        show.table(header, rows)
+            for row in rows:
+                del row["OWNER"]
+        show.table(list(rows[0]), (list(row.values()) for row in rows))
     if page.next:
         say(f"there are more; add --after {page.next}")
 
@@ -76,26 +87,8 @@ def info(target: Target, json: Json = False) -> None:
         ]
     )
     print()
-    show.table(
-        ["RUN", "CAUSE", "STATE", "WORKER", "PID", "TIME", "EXIT", "NOTE"],
-        (
-            [
-                *(
-                    each.id,
-                    each.cause,
-                    each.state,
-                    each.worker,
-                    each.pid,
-                    describe.duration(each),
-                    each.exit_code,
-                ),
-                each.waiting
-                or (each.error and each.error.message)
-                or (each.resumed and f"{each.resumed} resume"),
-            ]
-            for each in subagent.runs
-        ),
-    )
+    header = ["RUN", "CAUSE", "STATE", "WORKER", "PID", "TIME", "EXIT", "NOTE"]
+    show.table(header, map(_run_row, subagent.runs))
 
 
 @command("logs")

@@ -3,16 +3,21 @@
 import inspect
 import os
 import signal
+import sys
 from typing import Annotated, Any
 
 import typer
 
-from taskagents import InvalidInput, Run, State
+from taskagents import InvalidInput, LimitExceeded, Run, State
 from taskagents import _describe as describe
+from taskagents._checks import MAX_PROMPT_BYTES
 from taskagents._cli import show
-from taskagents._cli.base import Exit, Json, Target, command, exit_code, invocation, read_text, say, spinner
+from taskagents._cli.base import Json, Target, command, invocation
+from taskagents._cli.exits import Exit, exit_code
+from taskagents._cli.show import say, spinner
 from taskagents._models import UNFINISHED, lacks_agent, on_its_way
 from taskagents._spec import checked_spec
+from taskagents._text import decode_file
 
 
 def _option(help: str, metavar: str = "TEXT") -> Any:
@@ -73,7 +78,7 @@ def _start(
         "run_timeout": run_timeout,
         "idle_timeout": idle_timeout,
     }
-    prompt = read_text(prompt, "the prompt")
+    prompt = _read_text(prompt, "the prompt")
     checked_spec(prompt, **options)  # before any stack is started for it
     run = invocation.client.spawn(prompt, key=key, **options)
     if run.waiting and not on_its_way(run):
@@ -81,6 +86,19 @@ def _start(
         if local and lacks_agent(run):
             say("the local worker looks for agents as it starts; `taskagents down` lets it start afresh")
     return run
+
+
+def _read_text(argument: str, what: str) -> str:
+    """The argument, or standard input for "-"."""
+    if argument != "-":
+        return argument
+    data = sys.stdin.buffer.read(2 * MAX_PROMPT_BYTES + 4)
+    if len(data) > 2 * MAX_PROMPT_BYTES + 2:  # too long in UTF-16 as well
+        raise LimitExceeded(f"{what} is over the limit of 1 MiB; shorten it, or name a file in it")
+    try:
+        return decode_file(data)
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"{what} is not valid UTF-8 at byte {error.start}") from None
 
 
 def _variable(text: str) -> tuple[str, str]:
@@ -129,7 +147,7 @@ def run_(**arguments: Any) -> None:
 def spawn(**arguments: Any) -> None:
     """Start [PROMPT] --agent NAME or -- COMMAND in the background, and print the run's id."""
     run = _start(**arguments)
-    show.as_json(run) if arguments["json"] else print(run.id)
+    show.either(arguments["json"], run, run.id)
 
 
 @command("kill")
@@ -151,7 +169,7 @@ def kill(
             if everything
             else client.kill(invocation.find(target), key=key, **options)
         )
-    show.as_json(result) if json else show.lines(describe.kill(result))
+    show.either(json, result, describe.kill(result))
 
 
 @command("steer")
@@ -166,7 +184,7 @@ def steer(
     json: Json = False,
 ) -> None:
     """Interrupt a subagent, and have it go on with a new instruction."""
-    text, found = read_text(" ".join(message), "the message"), invocation.find(target)
+    text, found = _read_text(" ".join(message), "the message"), invocation.find(target)
     with spinner("steering"):
         run = invocation.client.steer(
             found, text, grace=grace, wait=wait, timeout=timeout, force=force, key=key
@@ -177,7 +195,7 @@ def steer(
 @command("send")
 def send(target: Target, message: Message, force: Force = False, key: Key = None, json: Json = False) -> None:
     """Queue a follow-up, without interrupting."""
-    text = read_text(" ".join(message), "the message")
+    text = _read_text(" ".join(message), "the message")
     show.run(invocation.client.send(invocation.find(target), text, force=force, key=key), json)
 
 

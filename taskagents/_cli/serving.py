@@ -58,10 +58,10 @@ def demo(
     """Spawn, steer and kill a stand-in agent on a stack of its own, and show the processes."""
     if dashboard:
         require("web")
-        from taskagents._cli.demo_dashboard import show
+        from taskagents._cli.demo.dashboard import show
 
         show(port)
     else:
-        from taskagents._cli.demo import tour
+        from taskagents._cli.demo.tour import tour
 
         tour()

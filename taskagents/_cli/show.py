@@ -1,10 +1,11 @@
 """Printing. Whatever came from a user or a run reaches a terminal as text, never as escapes."""
 
+import contextlib
 import json
 import shutil
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import typer
@@ -32,12 +33,39 @@ def lines(text: str) -> None:
     print(plain(text), flush=True)
 
 
+def say(message: str) -> None:
+    print(f"taskagents: {' '.join(plain(message).split())}", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def spinner(text: str) -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status(Text(plain(text))):
+        yield
+
+
+def either(json: bool, value: BaseModel | dict[str, Any], text: str) -> None:
+    if json:
+        as_json(value)
+    else:
+        lines(text)
+
+
 def run(run: Run, json: bool) -> None:
-    as_json(run) if json else lines(f"{describe.name(run)}: {describe.status(run)}")
+    either(json, run, f"{describe.name(run)}: {describe.status(run)}")
 
 
 def _width(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def _coloured(cell: str, title: str) -> str:
+    return typer.style(cell, fg=_COLOURS.get(cell.partition(" ")[0])) if title in ("STATE", "") else cell
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, fit: bool = True) -> None:
@@ -51,14 +79,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, fit: bool 
     for number, row in enumerate(cells):
         padding = [" " * (width - _width(cell) + 2) for cell, width in zip(row, widths, strict=False)]
         row[-1] = one_line(row[-1], room)
-        styled = [
-            typer.style(cell, bold=True)
-            if number == 0
-            else typer.style(cell, fg=_COLOURS.get(cell.partition(" ")[0]))
-            if title in ("STATE", "") or number == 0
-            else cell
-            for cell, title in zip(row, header, strict=True)
-        ]
+        styled = (
+            [typer.style(cell, bold=True) for cell in row] if number == 0 else map(_coloured, row, header)
+        )
         typer.echo("".join(cell + pad for cell, pad in zip(styled, [*padding, ""], strict=True)).rstrip())
 
 

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 import taskagents
 from taskagents import AsyncClient, TaskAgentsError
-from taskagents._web import api, figures, login, streams
+from taskagents._web import api, figures, login, metrics, streams
 from taskagents._web.guard import Access, Guard, refusal
 
 STATIC = Path(__file__).with_name("static")
@@ -41,7 +41,7 @@ def create_app(client: AsyncClient, access: Access) -> FastAPI:
     app = FastAPI(title="taskagents", version=taskagents.__version__, docs_url=None, redoc_url=None)
     app.router.redirect_slashes = False
     app.state.client, app.state.access = client, access
-    for router in (api.router, streams.router, figures.router, login.router):
+    for router in (api.router, streams.router, figures.router, metrics.router, login.router):
         app.include_router(router)
     for kind in (TaskAgentsError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _explain)

@@ -47,9 +47,10 @@ class Access:
     root_path: str = ""
 
     def role(self, cookie: str) -> Role | None:
-        for role, token in {"full": self.token, "read": self.read_token}.items():
+        tokens: dict[Role, str | None] = {"full": self.token, "read": self.read_token}
+        for role, token in tokens.items():
             if token and hmac.compare_digest(cookie.encode(errors="replace"), cookie_for(token).encode()):
-                return "full" if role == "full" else "read"
+                return role
         return None
 
 

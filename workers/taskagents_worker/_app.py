@@ -13,7 +13,8 @@ from taskagents import InvalidInput, TaskAgentsError
 from taskagents._settings import load_settings
 from taskagents._store import Address
 from taskagents_worker import _control, _transport
-from taskagents_worker._pool import TASK_NAME, Pool
+from taskagents_worker._books import TASK_NAME
+from taskagents_worker._pool import Pool
 from taskagents_worker._reporter import log
 from taskagents_worker._transport import process_settings
 

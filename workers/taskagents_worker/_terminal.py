@@ -67,9 +67,10 @@ class Terminal(Pipes):
         if self._fds and self._unread:
             with contextlib.suppress(OSError):
                 del self._unread[: os.write(self._master, self._unread[:4096])]
-            self._loop.add_writer(self._master, self._type) if self._unread else self._loop.remove_writer(
-                self._master
-            )
+            if self._unread:
+                self._loop.add_writer(self._master, self._type)
+            else:
+                self._loop.remove_writer(self._master)
 
     async def _serve_viewers(self) -> None:
         run, taken, visited = self._program.claim.run, 0, False

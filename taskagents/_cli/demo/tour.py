@@ -1,12 +1,8 @@
-"""`taskagents demo`. It has a stack of its own, and touches no configured fleet or real agent."""
+"""`taskagents demo`: a spawn, a steer and a kill, with the PIDs."""
 
-import contextlib
-import os
 import re
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
@@ -14,22 +10,9 @@ import typer
 
 from taskagents import Client, Run, TaskAgentsError, _local
 from taskagents._cli.base import client_for
-from taskagents._settings import Settings, load_settings
+from taskagents._cli.demo import own_stack
 
 STAND_IN = [sys.executable, "-I", str(Path(__file__).with_name("stand_in.py"))]
-
-
-@contextlib.contextmanager
-def own_stack(configure: Callable[[Path], object]) -> Iterator[Settings]:
-    for name in [name for name in os.environ if name not in ("PATH", "LANG", "TERM", "PYTHONPATH")]:
-        del os.environ[name]
-    with tempfile.TemporaryDirectory(prefix="taskagents-demo-") as home:
-        configure(Path(home))
-        settings = load_settings(home=home)
-        try:
-            yield _local.joined(settings, say=lambda _: None)
-        finally:
-            _local.stop(settings)
 
 
 def _offer_no_agents(home: Path) -> None:
