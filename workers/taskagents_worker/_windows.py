@@ -24,6 +24,7 @@ from taskagents import InvalidInput
 from taskagents._settings import Settings
 
 HANDSHAKE = 10  # seconds
+CLOSING_GRACE = 0.5
 
 # In the order of preference. The viewer's argv follows, or stands where {command} does.
 TERMINALS = {
@@ -95,11 +96,11 @@ class Window:
             self._ticket.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with open(self._ticket, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 json.dump({**given, "run": self._run_id, "viewer": self.viewer}, file)
-            # A launch can race the exit of the terminal's server, so one that fails is tried again.
-            for _ in range(2):
-                status = await self._launch(launch_argv(self._terminal, title, viewer))
-                if not status:
-                    break
+            argv = launch_argv(self._terminal, title, viewer)
+            if status := await self._launch(argv):
+                # It can race the exit of the terminal's server, or of this run's last tmux session.
+                await asyncio.sleep(2 * CLOSING_GRACE)
+                status = await self._launch(argv)
         except OSError as error:
             return str(error)
         if self._arrived.is_set():
@@ -123,7 +124,7 @@ class Window:
     def close(self) -> None:
         self._ticket.unlink(missing_ok=True)
         self._signal(signal.SIGTERM)
-        asyncio.get_running_loop().call_later(0.5, self._signal, signal.SIGKILL)  # it may be frozen
+        asyncio.get_running_loop().call_later(CLOSING_GRACE, self._signal, signal.SIGKILL)  # it may be frozen
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(psutil.Error):
