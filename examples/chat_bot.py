@@ -3,6 +3,7 @@
     ann: /subagents spawn claude Summarise the README
 
 It keeps no state. A result stays in the inbox until it has been posted, so a restart loses none.
+It needs TASKAGENTS_URL; on one machine, export TASKAGENTS_URL=$(taskagents up).
 """
 
 import asyncio

@@ -1,15 +1,12 @@
 """attach and takeover, through real pseudo-terminals."""
 
 import contextlib
-import json
 import signal
-import subprocess
 import time
 
 import pytest
 
 from support.hosts import Host, Hub
-from support.lab import KEY
 from support.person import Person
 from support.servers import Fleet, Redis
 from support.waiting import alive, printed, until
@@ -123,12 +120,6 @@ def test_the_tool_opens_windows_and_takes_over(fake):
     ]
 
 
-def onboarded(lab, folder):
-    settled = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY[-20:]]}}
-    settled["projects"] = {str(folder): {"hasTrustDialogAccepted": True}}
-    (lab.home / ".claude.json").write_text(json.dumps(settled))
-
-
 def take_a_turn(lab, person, words):
     lab.script({"say": "HEARD-YOU"})
 
@@ -145,7 +136,7 @@ def take_a_turn(lab, person, words):
 
 def test_takeover_of_the_real_claude_and_back(lab, tmp_path):
     client = lab.fleet.client
-    onboarded(lab, tmp_path)
+    lab.onboard_claude(tmp_path)
     lab.script({"shell": "touch here; sleep 60"})
     run = client.spawn("THE-TASK", agent="claude", cwd=tmp_path, agent_args=["--allowedTools=Bash"])
     until((tmp_path / "here").exists)
@@ -163,11 +154,9 @@ def test_takeover_of_the_real_claude_and_back(lab, tmp_path):
 
 
 def test_a_conversation_that_was_begun_elsewhere_is_adopted(lab, tmp_path):
-    onboarded(lab, tmp_path)
+    lab.onboard_claude(tmp_path)
     lab.script({"say": "ELSEWHERE"})
-    argv = [*lab.prefix, "claude", "-p", "--output-format=json", "hello"]
-    begun = json.loads(subprocess.check_output(argv, env=lab.env, cwd=tmp_path, stdin=subprocess.DEVNULL))
-    adopt = ["--agent", "claude", "--conversation", begun["session_id"], "--cwd", str(tmp_path)]
+    adopt = ["--agent", "claude", "--conversation", lab.claude_conversation(tmp_path), "--cwd", str(tmp_path)]
     with Person(lab.fleet, "takeover", *adopt) as person:
         person.sees("ELSEWHERE")
         take_a_turn(lab, person, "TYPED-TURN")

@@ -1,4 +1,4 @@
-"""The docs' examples run, and their links lead somewhere. A block marked `sh` needs more than a test has."""
+"""The docs' examples run, and their links lead somewhere. test_doc_sessions.py has the `sh` blocks."""
 
 import re
 import subprocess
@@ -7,20 +7,19 @@ from pathlib import Path
 
 import pytest
 
+from support.docs import PAGES, code_in
 from support.needs import ROOT
 from support.servers import REDIS, TASKAGENTS, bare_env
 from taskagents._cli import app_commands
 from taskagents._settings import Settings, load_settings
 from taskagents_worker import _agents
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-
 
 def blocks(language):
     return [
         pytest.param(code, id=f"{path.stem}-{number}")
-        for path, text in PAGES.items()
-        for number, code in enumerate(re.findall(f"```{language}\n(.*?)```", text, re.S))
+        for path in PAGES
+        for number, code in enumerate(code_in(path, language))
     ]
 
 
@@ -33,10 +32,8 @@ def newcomer(tmp_path):
 
 
 @pytest.mark.parametrize("code", blocks("python"))
-def test_a_python_example_runs(code, newcomer, live, tmp_path):
+def test_a_python_example_runs(code, newcomer, tmp_path):
     (script := tmp_path / "example.py").write_text(code)
-    if "Client()" in code:
-        newcomer["env"] |= {"TASKAGENTS_URL": live.url, "TASKAGENTS_NAMESPACE": live.namespace}
     subprocess.run([sys.executable, *["-m", "pytest"] * ("def test_" in code), script], **newcomer)
 
 

@@ -34,7 +34,9 @@ def examine(settings: Settings) -> Iterator[Finding]:
                 "warn", "local stack", f"no redis-server on PATH, so nothing is kept: {_local.INSTALL_HINT}"
             )
         if not _local.running_pid(where, "redis"):
-            yield Finding("ok", "local stack", "not running; any command, or `taskagents up`, starts it")
+            yield Finding(
+                "ok", "local stack", "not running; `taskagents up`, or a command that needs it, starts it"
+            )
             return
         settings = settings.model_copy(update={"url": where.url})
     with client_for(settings) as client:

@@ -76,6 +76,18 @@ class Lab(Host):
         """As JSON text."""
         return (self.home / "requests.jsonl").read_text().split("\n")[:-1]
 
+    def onboard_claude(self, folder):
+        """Its interactive form would otherwise begin by asking the real service, and give up."""
+        settled = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY[-20:]]}}
+        settled["projects"] = {str(folder): {"hasTrustDialogAccepted": True}}
+        (self.home / ".claude.json").write_text(json.dumps(settled))
+
+    def claude_conversation(self, folder):
+        """The id of one that taskagents had no part in."""
+        argv = [*self.prefix, "claude", "-p", "--output-format=json", "hello"]
+        begun = subprocess.check_output(argv, env=self.env, cwd=folder, stdin=subprocess.DEVNULL)
+        return json.loads(begun)["session_id"]
+
     def worker(self, fleet, **settings):
         return fleet.worker(prefix=self.prefix, env=self.env, offer=",".join(AGENTS), **settings)
 
