@@ -243,6 +243,18 @@ def test_a_steer_without_force_claims_no_death_that_another_callers_force_skippe
     assert fleet.client.steer(run.id, "move", key="once").state == "succeeded"
 
 
+def test_a_takeover_that_stops_nothing_waits_for_no_proof(fleet, tmp_path):
+    (config := tmp_path / "config.toml").write_text(
+        "[agents.a]\nstart = ['sleep', '60']\ninteractive = ['cat']"
+    )
+    frozen = fleet.worker(host="a", lease=LEASE, offer="a", config=config)
+    run = in_state(fleet.client, fleet.client.spawn("task", agent="a"), "running")
+    fleet.worker(host="b", offer="a", config=config)
+    frozen.send_signal(signal.SIGSTOP)
+    moved = fleet.client.takeover(run.id, force=True, timeout=60)
+    assert fleet.client.takeover(run.id, timeout=5).id == moved.id and fleet.client.get(run.id).unconfirmed
+
+
 def test_a_silent_namesake_that_cannot_be_seen_is_dead_only_after_its_lease():
     me = {"host": "pod-0", "name": "w", "pid_space": "new"}
     assert not is_dead(me | {"pid_space": "old"}, False, me)

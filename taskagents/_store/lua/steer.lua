@@ -25,7 +25,7 @@ if message then
 elseif not sub.agent then
   refuse('InvalidInput', 'subagent ' .. sub.id .. ' is a command, which has no conversation to take over')
 elseif active and active.terminal and not active.stop and input.terminal == 'pty' then
-  return answer(active)
+  return run_view(active)
 end
 for _, worker in ipairs(input.terminal and sub.host and all_workers() or {}) do
   local form = sub.conversation and (sub.told or -1) >= 0 and 'resumed' or 'new'
