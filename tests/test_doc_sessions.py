@@ -6,6 +6,7 @@ Lines that install are checked against the Makefile and pyproject.toml instead, 
 import contextlib
 import json
 import re
+import secrets
 import shlex
 import subprocess
 import tomllib
@@ -47,7 +48,7 @@ class Reader:
 
     @contextlib.contextmanager
     def serving(self, line):
-        log = self._folder / "server.log"
+        log = self._folder / f"server-{secrets.token_hex(4)}.log"
         with (
             log.open("w") as file,
             subprocess.Popen(**self._bash(f"exec {line}"), stdout=file, stderr=file) as server,
@@ -72,6 +73,12 @@ class Reader:
                 person.sees("attached to")
         else:
             self.run(line)
+        if words[1] in ("spawn", "takeover"):  # which return before they know how the run fares
+            until(lambda: not self._states() & {"pending", "queued", "stopping"})
+            assert self._states() == {"running"}
+
+    def _states(self):
+        return {each["state"] for each in json.loads(self.run("taskagents list --json"))}
 
 
 def check_install(words):
@@ -100,6 +107,5 @@ def test_a_pages_commands_work_in_order(page, lab, tmp_path):
                         check_install(shlex.split(line, comments=True))
                     else:
                         reader.type(line, servers)
-        assert json.loads(reader.run("taskagents list --state failed --json")) == []
     finally:
         reader.run("taskagents down")

@@ -1,6 +1,7 @@
 """Workers, keepers, callers, messages and Redis fail, one at a time."""
 
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -139,15 +140,16 @@ def test_it_is_the_message_and_the_revoke_that_make_it_fast(proxied, tmp_path):
 def test_lost_replies_repeat_nothing(proxied, tmp_path):
     proxy, fleet = proxied
     fleet.worker()
-    turn = iter(range(10**9))
+    coin = random.Random(1)  # not by turns: a waiter that each retry wakes would get all the good ones
     proxy.decide = lambda kind, chunk: (
-        "drop" if kind == "reply" and b"{" in chunk and next(turn) % 2 else None
+        "drop" if kind == "reply" and b"{" in chunk and coin.random() < 0.5 else None
     )
     run = fleet.bash("echo x >> n; for i in 1 2 3 4 5; do echo $i; sleep .03; done", cwd=tmp_path)
     runs = [run, *(fleet.client.send(run.id, "more") for _ in range(5))]
     fleet.client.wait(runs[-1].id)
     assert [fleet.client.output(each.id) for each in runs] == ["1\n2\n3\n4\n5\n"] * 6
     assert (tmp_path / "n").read_text() == "x\n" * 6 and len(fleet.client.subagent(run.id).runs) == 6
+    assert proxy.meddled > 10
 
 
 def test_a_redis_restart_loses_no_output_result_or_call(durable, tmp_path):
