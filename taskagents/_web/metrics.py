@@ -29,7 +29,7 @@ def _runs(states: dict[str, int], totals: Counter[str]) -> Iterator[Metric]:
     ended = {state: totals[f"ended:{state}"] for state in ENDINGS}
     tokens = {kind: totals[f"{kind}_tokens"] for kind in ("input", "output")}
     cost = totals["cost_micro_usd"] / 1e6
-    yield _family(GaugeMetricFamily, "subagents", "Stored subagents, by their current run.", "state", states)
+    yield _family(GaugeMetricFamily, "subagents", "Subagents, by their current run's state.", "state", states)
     yield _family(CounterMetricFamily, "runs_ended", "Runs that have ended.", "state", ended)
     yield _family(CounterMetricFamily, "tokens", "Tokens of the runs that have ended.", "kind", tokens)
     yield CounterMetricFamily("taskagents_cost_usd", "Cost of the runs that have ended.", cost)

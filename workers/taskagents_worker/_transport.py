@@ -66,13 +66,13 @@ class Channel(stock.Channel):
     def _brpop_read(self, **options: Any) -> Any:
         """A lone message gets the interpreter to itself. In a burst, one round trip takes all that wait."""
         delivered = super()._brpop_read(**options)
-        last, self._delivered_at = self._delivered_at, time.monotonic()
-        if self._delivered_at - last < BURST:
+        if time.monotonic() - self._delivered_at < BURST:
             for queue in self.active_queues:
                 for message in self._plain_client.rpop(queue, 100) or ():
                     self.connection._deliver(json.loads(message), queue)
         else:
             time.sleep(GIVE_WAY)
+        self._delivered_at = time.monotonic()
         return delivered
 
     def has_listeners(self, exchange: str, routing_key: str) -> bool:
