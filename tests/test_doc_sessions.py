@@ -8,6 +8,7 @@ import json
 import re
 import secrets
 import shlex
+import signal
 import subprocess
 import tomllib
 from pathlib import Path
@@ -58,7 +59,8 @@ class Reader:
                 assert server.poll() is None, log.read_text()
                 yield
             finally:
-                server.terminate()
+                # Flower can miss a SIGTERM that comes as it starts.
+                server.send_signal(signal.SIGKILL if "flower" in line else signal.SIGTERM)
         assert "Traceback" not in log.read_text()
 
     def type(self, line, servers):

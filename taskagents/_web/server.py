@@ -32,20 +32,26 @@ def serve(
     name = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     root = f"/{root_path.strip('/')}".rstrip("/")
     access = Access(settings.token or secrets.token_urlsafe(24), settings.read_token, [name, *hosts], root)
-    announce(
-        f"http://{name}:{listener.getsockname()[1]}{root}/"
-        + ("" if settings.token else f"login?token={access.token}")
-    )
+    page = "" if settings.token else f"login?token={access.token}"
+    link = f"http://{name}:{listener.getsockname()[1]}{root}/{page}"
 
     app = create_app(AsyncClient._for(settings), access)
     # No access log, since a login link holds the token. Event streams never end by themselves.
     config = uvicorn.Config(
         app, log_level="error", access_log=False, lifespan="off", timeout_graceful_shutdown=1
     )
-    _Server(config).run([listener])
+    _Server(config, lambda: announce(link)).run([listener])
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, on_ready: Callable[[], None]) -> None:
+        super().__init__(config)
+        self._on_ready = on_ready
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._on_ready()  # from here on, a signal shuts it down in good order
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for connection in list(self.server_state.connections):
             connection.transport.close()

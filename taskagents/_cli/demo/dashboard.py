@@ -63,6 +63,10 @@ def _keep_busy(client: Client, stop: threading.Event) -> None:
         turn += 1
 
 
+def _announce(link: str) -> None:
+    print(f"Open {link}\nCtrl-C ends the demo.", flush=True)
+
+
 def show(port: int) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     stop = threading.Event()
@@ -73,13 +77,6 @@ def show(port: int) -> None:
     ):
         threading.Thread(target=_keep_busy, args=(client, stop), daemon=True).start()
         try:
-            serve(
-                settings,
-                "127.0.0.1",
-                port,
-                (),
-                "",
-                lambda link: print(f"Open {link}\nCtrl-C ends the demo.", flush=True),
-            )
+            serve(settings, "127.0.0.1", port, (), "", _announce)
         finally:
             stop.set()
