@@ -5,6 +5,7 @@ local celery = require('celery')
 local dispatch = require('dispatch')
 local indexes = require('indexes')
 local lifecycle = require('lifecycle')
+local portable = require('portable')
 local requests = require('requests')
 local roster = require('roster')
 local saves = require('saves')
@@ -26,31 +27,7 @@ if not sub.private then
     .. ', so it stays on its host; to take the work elsewhere, spawn with that folder as repo')
 end
 
-local function highest_claimed()
-  for n = sub.runs, 1, -1 do
-    if get('run', subagents.run_id(sub, n)).token then return n end
-  end
-  return 0
-end
-
--- It need not have the highest number, since a retry goes ahead of the runs that were sent before it.
-local function last_claimed()
-  for _, field in ipairs({ 'active', 'blocked', 'last' }) do
-    local run = get('run', sub[field])
-    if run and run.token then return run end
-  end
-end
-
--- A private folder that was not portable becomes so, and has everything still to save.
-local about = { needs = '', failed = 0, before = 0 }
-for field, value in pairs(sub.work or {}) do about[field] = value end
-if not about.portable then
-  about.portable, about.needs, about.saved, about.before = true, about.needs .. '+git', 0, 0
-  about.claimed = about.claimed or highest_claimed()
-  if about.claimed > 0 and sub.host and sub.cwd then about.home, about.folder = sub.host, about.folder or sub.cwd end
-  if not about.home then about.saved = about.claimed end
-  about.stays = about.stays or about.home and 1
-end
+local about = portable.plan(sub)
 if input.host and input.host == sub.host and not about.to then return views.run(subagents.current_run(sub)) end
 about.to, about.failed = input.host or sub.host and '!' .. sub.host, 0
 about.pinned = about.pinned and input.host and true
@@ -71,16 +48,8 @@ local interrupts = started and not active.stop
 if interrupts then requests.accept_instruction(sub, MESSAGE) end
 
 base.even_when_full()
--- A claim from before it was portable can still be undone only if no earlier run left work on that host.
-if started and active.undo and not (sub.work and sub.work.portable) then
-  put('run', active).undo.work = { before = 0 }
-  if not active.undo.cwd then active.undo = nil end
-end
-local last = not sub.work and last_claimed()
-if last then put('run', last).turn, about.claimed_run = about.claimed, last.id end
-sub.work = about
+portable.adopt(sub, about)
 indexes.set_field(sub, 'queue', work.queue_of(sub) .. work.MARK)
-put('sub', sub)
 if about.home then put('run', work.last_claimed(sub)).side_folder = about.folder .. 'side' end
 saves.request(sub)
 
