@@ -17,11 +17,14 @@ async def request(
 
 async def see_moved(session: Session, view: RunView, until: float) -> Run:
     run = await stops.see_replaced(session, view, until, force=False)
+    is_ending = "ended_at" not in view and (view["state"] == "stopping" or view.get("exit_code") is not None)
+    if is_ending:  # by itself or by an earlier request, so the move did not replace it
+        await stops.see_dead(session, [run], until, force=False)
     saved = await outputs.last_save(session, run.id, until=until)
     [run] = await session.runs([run.id], follow=False, until=until)
     # By now a replacement may be running on the old host, and the failure is that of the run before it.
     # A run that had ended when the move was asked for has been saved since, or has its own failure.
-    replaced = None if "ended_at" in view else run.replaces
+    replaced = None if "ended_at" in view or is_ending else run.replaces
     before = await session.runs([replaced], follow=False) if replaced else []
     if reason := next((each.unsaved for each in before), None) or saved.about.get("unsaved"):
         raise TaskAgentsError(

@@ -37,6 +37,12 @@ async def _when_ready(
     return latest, "its worker is slow, cut off or gone"
 
 
+async def see_dead(session: Session, runs: Sequence[Run], until: float, force: bool) -> list[Run]:
+    latest, cause = await _when_ready(session, lambda run: _is_dead(run, force), runs, until)
+    _require_dead(latest, force, cause)
+    return latest
+
+
 async def see_replaced(session: Session, view: RunView, until: float, force: bool) -> Run:
     """The replacement, once the old tree is gone, and with its PID if it has a slot."""
 
@@ -72,8 +78,7 @@ async def kill(
         cleared += reply["cleared"]
     runs = list(found.values())
     if wait:
-        runs, cause = await _when_ready(session, lambda run: _is_dead(run, force), runs, until)
-        _require_dead(runs, force, cause)
+        runs = await see_dead(session, runs, until, force)
     if not all(_is_dead(run, force) for run in runs):
         return KillResult(outcome="requested", runs=tuple(runs), cleared=cleared)
     killed = cleared or any(run.state == State.KILLED for run in runs)

@@ -203,7 +203,8 @@ class Job:
         if state == "queued" and (adapter := self._adapter(fault.get("agent"))):
             await context.health.installs.withdraw(fault["agent"], adapter, fault["why"])
         if self._work:
-            await (self._work.save() if state in ("failed", "lost") else self._work.let_go())
+            # Only the store knows whether the claim still stands. If so, a heartbeat asks for the save.
+            await self._work.let_go()
         return state
 
     async def _begin_to_save(self, work: Work) -> "asyncio.Task[None]":

@@ -159,6 +159,6 @@ class Work:
         await self._saver.save(final=True)
 
     async def let_go(self) -> None:
-        """For a run that was handed back, and so has nothing to save."""
+        """For a run that this host could not start."""
         await self._finish_preparing()
         self._workspace.unlock()

@@ -44,7 +44,8 @@ if (active or input.host) and not roster.any_takes(lane) then
   refuse('InvalidInput', (input.host and "no worker on host '" .. input.host .. "'" or 'no worker on another host')
     .. ' can take subagent ' .. sub.id .. ', so it was left alone')
 end
-local interrupts = started and not active.stop
+-- A run with an exit code is only being saved, and a replacement would do its work again.
+local interrupts = started and not active.stop and type(active.exit_code) ~= 'number'
 if interrupts then requests.accept_instruction(sub, MESSAGE) end
 
 base.even_when_full()

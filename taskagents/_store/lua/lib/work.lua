@@ -42,10 +42,11 @@ function work.awaiting_save(sub)
 end
 
 -- The host part of its runs' lanes. "?" is none at all: a move waits there for its save.
+-- No save comes of a run that is not proved dead, so a run that was forced past one stays with the files.
 function work.host_for(sub)
   local about = sub.work
   if not (about and about.portable) then return sub.host or '' end
-  if work.is_unsaved(sub) then return about.to and '?' or sub.host or '' end
+  if work.is_unsaved(sub) then return about.to and not work.last_claimed(sub).lost_by and '?' or sub.host or '' end
   return about.to or about.pinned and sub.host or ''
 end
 

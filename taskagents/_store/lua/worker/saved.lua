@@ -21,7 +21,8 @@ put('run', run)
 
 if input.error then
   if about.failed < number and about.saved < number then
-    about.failed, about.to = number, nil
+    -- A move waits for the last run's save, which has the earlier runs' work too.
+    if number >= about.claimed or not about.to then about.failed, about.to = number, nil end
     run.unsaved = input.error .. '; ' .. work.last_save(sub)
     log.emit(run, 'notice', 'its work could not be saved: ' .. run.unsaved)
   end
