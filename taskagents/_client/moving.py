@@ -15,17 +15,30 @@ async def request(
     return await session.scripts.move(target, repeat, host=host, grace=grace, until=until)
 
 
+def _is_ending(view: RunView) -> bool:
+    """By itself or by a stop, so that a move does not replace it."""
+    return "ended_at" not in view and (view["state"] == "stopping" or view.get("exit_code") is not None)
+
+
+def _awaited_save(view: RunView, run: Run) -> str | None:
+    """The run on whose save the move depends, unless that is the last one anyway.
+
+    If that save fails, the next run may be running on the old host by the time that we look.
+    """
+    ahead = view.get("behind") or view
+    if "ended_at" not in ahead and (ahead is not view or _is_ending(view)):
+        return ahead["id"]
+    return None if "ended_at" in view else run.replaces
+
+
 async def see_moved(session: Session, view: RunView, until: float) -> Run:
     run = await stops.see_replaced(session, view, until, force=False)
-    is_ending = "ended_at" not in view and (view["state"] == "stopping" or view.get("exit_code") is not None)
-    if is_ending:  # by itself or by an earlier request, so the move did not replace it
+    if _is_ending(view):
         await stops.see_dead(session, [run], until, force=False)
     saved = await outputs.last_save(session, run.id, until=until)
     [run] = await session.runs([run.id], follow=False, until=until)
-    # By now a replacement may be running on the old host, and the failure is that of the run before it.
-    # A run that had ended when the move was asked for has been saved since, or has its own failure.
-    replaced = None if "ended_at" in view or is_ending else run.replaces
-    before = await session.runs([replaced], follow=False) if replaced else []
+    awaited = _awaited_save(view, run)
+    before = await session.runs([awaited], follow=False) if awaited else []
     if reason := next((each.unsaved for each in before), None) or saved.about.get("unsaved"):
         raise TaskAgentsError(
             f"subagent {run.subagent_id} could not be saved, so it stays where it is: {reason}"

@@ -1,6 +1,5 @@
 """A move or a hand-back that overlaps something else loses no work, doubles none, and strands no run."""
 
-
 import pytest
 
 from support.patched import worker_after
@@ -193,17 +192,54 @@ Saver._capture_and_upload = when_told
 """
 
 
-def test_a_move_stands_though_the_save_of_an_earlier_run_fails_meanwhile(fleet, server):
+@pytest.mark.parametrize("has_follow_up", [False, True], ids=["alone", "with a follow-up"])
+def test_a_move_says_so_if_the_save_of_a_run_that_had_exited_fails(
+    fleet, tmp_path, monkeypatch, has_follow_up
+):
+    client, go_on, move = fleet.client, tmp_path / "go on", ClientScripts.move
+    host(fleet, "a", max_blob="100KiB", argv=worker_after(fleet.folder, SAVES_WHEN_TOLD.format(str(go_on))))
+    run = fleet.bash("test -e big && exec sleep 600; head -c 200000 /dev/urandom > big", portable=True)
+    until(lambda: client.get(run.id).exit_code == 0)
+    follow_up = client.send(run.id, "more") if has_follow_up else None
+    host(fleet, "b")
+
+    async def move_and_let_the_save_fail(*arguments, **options):
+        view = await move(*arguments, **options)
+        go_on.touch()
+        until(lambda: client.get(follow_up.id).pid if follow_up else client.get(run.id).done)
+        return view
+
+    monkeypatch.setattr(ClientScripts, "move", move_and_let_the_save_fail)
+    with pytest.raises(TaskAgentsError, match="stays where it is"):
+        client.move(run.id)
+
+
+def let_its_lease_end(worker, witness, client, run):
+    worker.simulator.adopt(worker.info | {"lease": 1, "patience": 1}).beat()
+    until(lambda: witness.beat() is not None and client.get(run.id).unconfirmed)
+
+
+@pytest.mark.parametrize("fate", ["stopped", "handed back", "lost"])
+def test_a_move_stands_though_the_save_of_an_earlier_run_fails_meanwhile(fleet, server, fate):
     client, simulator = fleet.client, Simulator(server, fleet.namespace)
-    home, first = simulator.worker(git=True), fleet.bash("true", portable=True)
+    home, first = simulator.worker("a", git=True), fleet.bash("true", portable=True)
     home.start()
     second = client.steer(first.id, "again", wait=False)
     home.confirm_stops()
-    assert home.start() == [second.id]
+    assert home.claim(home.offers()) == [second.id]
     begin_to_move(second, chosen := simulator.worker(git=True))
     simulator.run("saved", run=first.id, final=True, portable=True, error="the upload failed")
-    home.confirm_stops()
-    simulator.run("saved", run=second.id, final=True, portable=True)
+    if fate == "lost":
+        simulator.worker(host="a", git=True)
+        let_its_lease_end(home, chosen, client, second)
+        assert not simulator.run("last_save", target=first.id)["under_way"]
+        home.end([second.id], interrupted=True)
+    elif fate == "handed back":
+        hand_back(home, second)
+    else:
+        home.confirm_stops()
+    [to_save] = simulator.send(home.heartbeat())["saves"]
+    simulator.run("saved", run=to_save, final=True, portable=True)
     assert (home.start(), chosen.start()) == ([], [client.get(second.id).replaced_by])
 
 
@@ -213,8 +249,7 @@ def test_a_run_that_is_forced_past_a_lost_one_does_not_wait_for_its_save(fleet, 
     frozen, lost = simulator.worker("a", git=True), fleet.bash("true", portable=True)
     assert frozen.start() == [lost.id]
     beside, other = simulator.worker(host="a", git=True), simulator.worker(git=True)
-    simulator.adopt(frozen.info | {"lease": 1, "patience": 1}).beat()
-    until(lambda: other.beat() is not None and client.get(lost.id).unconfirmed)
+    let_its_lease_end(frozen, other, client, lost)
     if not is_forced_first:
         begin_to_move(lost, other)
     run = client.send(lost.id, "more", force=True)

@@ -66,6 +66,7 @@ function saves.undo_claim(sub, run, undo)
   end
   about.claimed, about.before = about.before, undo.before
   about.to = about.to or undo.to -- a move may have come since the claim
+  if about.to then about.failed = 0 end -- it now waits for the earlier run's save, so that is tried again
   about.home, about.folder, about.claimed_run, run.side_folder = undo.home, undo.folder, undo.claimed_run, nil
   saves.request(sub)
 end

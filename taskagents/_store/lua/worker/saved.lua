@@ -21,8 +21,9 @@ put('run', run)
 
 if input.error then
   if about.failed < number and about.saved < number then
+    about.failed = number
     -- A move waits for the last run's save, which has the earlier runs' work too.
-    if number >= about.claimed or not about.to then about.failed, about.to = number, nil end
+    if number >= about.claimed then about.to = nil end
     run.unsaved = input.error .. '; ' .. work.last_save(sub)
     log.emit(run, 'notice', 'its work could not be saved: ' .. run.unsaved)
   end
