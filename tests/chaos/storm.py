@@ -46,7 +46,7 @@ FAULTS = {
 # For showing that the checker can fail: a stop is recorded as done without the proof of death, and a
 # subagent leaves its host without its save.
 BROKEN_GUARDS = {
-    "lib/work.lua": ("if work.is_unsaved(sub) then return about.to and '?' or sub.host or '' end", ""),
+    "lib/work.lua": ("if work.is_unsaved(sub) then return about.to", "if false then return about.to"),
     "lib/kill.lua": (
         "if run and states.unclaimed(run) then",
         "if run then lifecycle.begin(run); run.state = 'stopping'",
