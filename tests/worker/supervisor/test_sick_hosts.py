@@ -232,16 +232,20 @@ def test_an_agent_that_starts_and_cannot_load_itself_fails_only_the_runs_that_it
     ended(client, client.spawn("Do it.", agent="claude", host="sick"))
 
 
-# The worker waits for a file, between its verdict on a run and its report of it.
+# The worker waits for a file, between its verdict on a run and its report of it. It tries neither run
+# until it has both, because it takes no more once it has found that it is sick.
 HELD_BACK = """import asyncio, os
 from taskagents_worker._runs.job import Job
-hand_back = Job._hand_back
+attempt, hand_back, both = Job._attempt, Job._hand_back, asyncio.Barrier(2)
+async def together(job, claimed):
+    await both.wait()
+    return await attempt(job, claimed)
 async def held(job, *arguments):
     open({folder!r} + "/judged-" + job.id, "w").close()
     while not os.path.exists({folder!r} + "/go"):
         await asyncio.sleep(0.01)
     return await hand_back(job, *arguments)
-Job._hand_back = held
+Job._attempt, Job._hand_back = together, held
 """
 
 
