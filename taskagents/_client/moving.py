@@ -1,10 +1,15 @@
 """Moves subagents between hosts: the proof of death, the save, and then the next run."""
 
-from taskagents._client import outputs, stops
+import contextlib
+from time import monotonic
+
+from taskagents._client import stops
+from taskagents._client.outputs import LOOK_EVERY
 from taskagents._client.session import BATCH, Session, repeatable
-from taskagents._model.errors import NotFound, TaskAgentsError
+from taskagents._model.errors import NotFound, StoreUnavailable, TaskAgentsError, WaitTimeout
 from taskagents._model.records import Run
 from taskagents._model.work_records import Moved
+from taskagents._store import replies
 from taskagents._store.records import RunView
 
 
@@ -15,34 +20,26 @@ async def request(
     return await session.scripts.move(target, repeat, host=host, grace=grace, until=until)
 
 
-def _is_ending(view: RunView) -> bool:
-    """By itself or by a stop, so that a move does not replace it."""
-    return "ended_at" not in view and (view["state"] == "stopping" or view.get("exit_code") is not None)
+async def _see_saved(session: Session, id: str, host: str | None, until: float) -> None:
+    """The store says how the move went. The runs can't, since the next may have started on either host."""
+    with session.store.watch([f"state:{id}"]) as watch:
+        progress = await session.scripts.move_progress(id, host=host, until=until)
+        with contextlib.suppress(StoreUnavailable):  # the move stays in force, as at the deadline
+            while progress and "failure" not in progress and monotonic() < until:
+                await watch.wait(min(monotonic() + LOOK_EVERY, until))
+                progress = await session.scripts.move_progress(id, host=host, until=until)
+    if reason := progress.get("failure"):
+        raise TaskAgentsError(f"subagent {id} could not be saved, so it stays where it is: {reason}")
+    if dying := progress.get("dying"):
+        await stops.see_dead(session, [replies.run(dying)], until, force=False)
+    if progress:
+        raise WaitTimeout(f"subagent {id} is still being saved; that goes on")
 
 
-def _awaited_save(view: RunView, run: Run) -> str | None:
-    """The run on whose save the move depends, unless that is the last one anyway.
-
-    If that save fails, the next run may be running on the old host by the time that we look.
-    """
-    ahead = view.get("behind") or view
-    if "ended_at" not in ahead and (ahead is not view or _is_ending(view)):
-        return ahead["id"]
-    return None if "ended_at" in view else run.replaces
-
-
-async def see_moved(session: Session, view: RunView, until: float) -> Run:
+async def see_moved(session: Session, view: RunView, host: str | None, until: float) -> Run:
+    await _see_saved(session, view["subagent_id"], host, until)
     run = await stops.see_replaced(session, view, until, force=False)
-    if _is_ending(view):
-        await stops.see_dead(session, [run], until, force=False)
-    saved = await outputs.last_save(session, run.id, until=until)
     [run] = await session.runs([run.id], follow=False, until=until)
-    awaited = _awaited_save(view, run)
-    before = await session.runs([awaited], follow=False) if awaited else []
-    if reason := next((each.unsaved for each in before), None) or saved.about.get("unsaved"):
-        raise TaskAgentsError(
-            f"subagent {run.subagent_id} could not be saved, so it stays where it is: {reason}"
-        )
     started = session.each_when(lambda run: run.waiting_reason != "starting", [run], until)
     return [run, *[each async for _, each in started]][-1]
 
@@ -65,7 +62,7 @@ async def empty_host_of(session: Session, name: str, grace: float, until: float)
             stayed[id] = str(error)
     for id, view in requested.items():
         try:
-            await see_moved(session, view, until)
+            await see_moved(session, view, None, until)
         except TaskAgentsError as error:
             stayed[id] = str(error)
     return Moved(moved=tuple(id for id in requested if id not in stayed), stayed=stayed)

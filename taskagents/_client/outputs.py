@@ -8,7 +8,7 @@ from time import monotonic
 
 from taskagents._client.session import Session
 from taskagents._model import checks as check
-from taskagents._model.errors import InvalidInput, NotFound, WaitTimeout
+from taskagents._model.errors import InvalidInput, NotFound
 from taskagents._model.work_records import Changes
 from taskagents._store.client_replies import LastSave
 from taskagents._text.words import counted, quoted
@@ -76,9 +76,7 @@ class Saved:
         return folder / own_name
 
 
-async def last_save(
-    session: Session, target: str, *, portable: bool = False, until: float | None = None
-) -> Saved:
+async def last_save(session: Session, target: str, *, portable: bool = False) -> Saved:
     """Waits for a save that is under way."""
     about, stored = await session.scripts.last_save(check.target(target))
     record = about["record"]
@@ -88,8 +86,6 @@ async def last_save(
         )
     with session.store.watch([f"state:{record['id']}"]) as watch:
         while about["under_way"]:
-            if until is not None and monotonic() >= until:
-                raise WaitTimeout(f"subagent {record['id']} is still being saved; that goes on")
-            await watch.wait(min(monotonic() + LOOK_EVERY, until or float("inf")))
+            await watch.wait(monotonic() + LOOK_EVERY)
             about, stored = await session.scripts.last_save(target)
     return Saved(session, about, Save.model_validate_json(stored) if stored else Save())

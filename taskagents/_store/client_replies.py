@@ -71,6 +71,12 @@ class LastSave(TypedDict):
     permissions: NotRequired[str]  # those of the run that asks
 
 
+class MoveProgress(TypedDict, total=False):
+    dying: RunView  # it waits for the proof of this run's death
+    saving: bool
+    failure: str
+
+
 class QueueFigures(TypedDict):
     name: str
     running: int

@@ -18,6 +18,7 @@ from taskagents._store.client_replies import (
     Listed,
     ListedBriefly,
     LogPage,
+    MoveProgress,
     Resolved,
 )
 from taskagents._store.records import (
@@ -172,6 +173,10 @@ class ClientScripts:
         return await self.whole(
             await self.run("move", target=target, host=host, grace=grace, until=until, **request)
         )
+
+    async def move_progress(self, target: str, *, host: str | None, until: float) -> MoveProgress:
+        reply = await self.run("move_progress", target=target, host=host, brief=True, until=until)
+        return cast(MoveProgress, reply or {})
 
     async def delete(self, subagent: str) -> tuple[list[str], bool]:
         """The ids of those that were removed, and whether there are more."""

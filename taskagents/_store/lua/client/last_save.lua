@@ -10,10 +10,6 @@ local sub = access.find(input.target)
 local reply = { record = sub, under_way = false, permissions = access.caller and access.caller.permissions }
 if not sub.work then return reply, {} end
 
-if saves.under_way(sub) then
-  base.even_when_full()
-  saves.request(sub) -- a script of the first release may have recorded the ending
-  reply.under_way = true
-end
+reply.under_way = saves.see_to(sub)
 if sub.work.claimed > 0 then reply.unsaved = saves.why_unsaved(sub, work.last_claimed(sub)) end
 return reply, { call('GET', 'save:' .. sub.id) or nil }

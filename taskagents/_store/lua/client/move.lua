@@ -18,10 +18,15 @@ local get, input, put, refuse = base.get, base.input, base.put, base.refuse
 local MESSAGE = 'You were interrupted and moved to another host, with your files. Your background'
   .. ' processes and the files that git ignores did not come along. Go on where you were.'
 
+-- A run that is already past its predecessor, if only by force, has no death to wait for.
+local function view_of(run)
+  return run.state == 'pending' and views.replacement(run) or views.run(run)
+end
+
 access.admit()
 local sub = access.find(input.target)
 local first = requests.earlier_result()
-if first then return views.replacement(get('run', first)) end
+if first then return view_of(get('run', first)) end
 if not sub.private then
   refuse('InvalidInput', 'subagent ' .. sub.id .. ' works in a folder of its own, ' .. sub.cwd
     .. ', so it stays on its host; to take the work elsewhere, spawn with that folder as repo')
@@ -29,7 +34,7 @@ end
 
 local about = portable.plan(sub)
 if input.host and input.host == sub.host and not about.to then return views.run(subagents.current_run(sub)) end
-about.to, about.failed = input.host or sub.host and '!' .. sub.host, 0
+saves.await_move(about, input.host or sub.host and '!' .. sub.host)
 about.pinned = about.pinned and input.host and true
 
 if about.claimed > about.saved and not sub.blocked and not roster.host_is_up(about.home, 'git') then
@@ -67,4 +72,4 @@ elseif active and not started then
 end
 local run = started and get('run', sub.pending[1]) or subagents.current_run(sub)
 requests.remember(sub, run.id)
-return views.replacement(run)
+return view_of(run)

@@ -25,6 +25,19 @@ function saves.under_way(sub)
   return work.awaiting_save(sub) and saves.can_be_made(sub)
 end
 
+-- Whether a save is under way, for a client that will wait for it.
+function saves.see_to(sub)
+  if not saves.under_way(sub) then return false end
+  base.even_when_full()
+  saves.request(sub) -- a script of the first release may have recorded the ending
+  return true
+end
+
+-- A move has the last run's save tried again. Nobody would try an earlier run's, so its failure stands.
+function saves.await_move(about, to)
+  about.to, about.stayed, about.failed = to, nil, math.min(about.failed, about.before)
+end
+
 -- The runs whose saves are this worker's to make. It takes over those of its host's dead workers.
 function saves.assigned_to(worker)
   local key, runs = 'unsaved:' .. worker.host, {}
@@ -46,6 +59,9 @@ function saves.on_claim(sub, run, worker, folder)
   local about = sub.work
   local undo = { home = about.home, folder = about.folder, before = about.before, to = about.to }
   undo.claimed_run = about.claimed_run
+  if about.to and work.is_unsaved(sub) then
+    about.stayed = 'run ' .. run.id .. ' did not wait for the save of run ' .. work.last_claimed(sub).id
+  end
   if about.home ~= worker.host then
     about.stays = (about.stays or 0) + 1
     about.home, about.folder = worker.host, folder .. (about.stays > 1 and 'x' .. about.stays or '')
@@ -65,8 +81,8 @@ function saves.undo_claim(sub, run, undo)
     if sub.private then sub.cwd = undo.home and undo.folder end
   end
   about.claimed, about.before = about.before, undo.before
-  about.to = about.to or undo.to -- a move may have come since the claim
-  if about.to then about.failed = 0 end -- it now waits for the earlier run's save, so that is tried again
+  local to = about.to or undo.to -- a move may have come since the claim
+  if to then saves.await_move(about, to) end
   about.home, about.folder, about.claimed_run, run.side_folder = undo.home, undo.folder, undo.claimed_run, nil
   saves.request(sub)
 end

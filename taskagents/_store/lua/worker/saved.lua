@@ -22,9 +22,9 @@ put('run', run)
 if input.error then
   if about.failed < number and about.saved < number then
     about.failed = number
-    -- A move waits for the last run's save, which has the earlier runs' work too.
-    if number >= about.claimed then about.to = nil end
     run.unsaved = input.error .. '; ' .. work.last_save(sub)
+    -- A move waits for the last run's save, which has the earlier runs' work too.
+    if about.to and number >= about.claimed then about.to, about.stayed = nil, run.unsaved end
     log.emit(run, 'notice', 'its work could not be saved: ' .. run.unsaved)
   end
 else

@@ -1,0 +1,156 @@
+"""What `move` says is what happens, whatever comes between the request and the client's look at it."""
+
+import contextlib
+import random
+
+import pytest
+
+from support.simulator import Simulator
+from support.waiting import until
+from taskagents import AlreadyKilled, StopUnconfirmed, TaskAgentsError
+from taskagents._store import ClientScripts
+
+
+class Story:
+    """A subagent that has begun on host a. Only a move takes it to host b."""
+
+    def __init__(self, fleet, server, monkeypatch):
+        self.client, self.simulator = fleet.client, Simulator(server, fleet.namespace)
+        self.monkeypatch, self.claims = monkeypatch, []
+        self.simulator.worker(host="a", git=True)
+        self.id = fleet.bash("true", portable=True, host="a").subagent_id
+        self.start()
+        self.workers = [self.simulator.worker(host=name, git=True) for name in "ab"]
+
+    def start(self):
+        for worker in self.simulator.workers:
+            self.claims += [(worker, id) for id in worker.start()]
+
+    def exit(self):
+        worker, id = self.claims[-1]
+        worker.tell({id: {"run_facts": {"exit_code": 0}}})
+
+    def end(self):
+        """For a lost run, this is the proof of its death."""
+        for worker, id in self.claims:
+            worker.end([id], interrupted=self.client.get(id).state != "running")
+
+    def save(self, **error):
+        for worker in self.workers + [worker for worker, _ in self.claims if worker not in self.workers]:
+            for id in self.simulator.send(worker.heartbeat()).get("saves", []):
+                self.simulator.run("saved", run=id, final=True, portable=True, **error)
+
+    def fail_to_save(self):
+        self.save(error="too big")
+
+    def send(self):
+        self.client.send(self.id, "more")
+
+    def steer(self):
+        self.client.steer(self.id, "again", wait=False)
+
+    def kill(self):
+        self.client.kill(self.id, wait=False)
+
+    def force(self):
+        self.client.send(self.id, "more", force=True)
+
+    def lose(self):
+        """The lease of the live run's worker ends. Another worker on its host stays up."""
+        worker, id = self.claims[-1]
+        self.simulator.adopt(worker.info | {"lease": 1, "patience": 1}).beat()
+        until(lambda: self.workers[1].beat() is not None and self.client.get(id).unconfirmed)
+
+    def play(self, steps):
+        for step in steps.split():
+            with contextlib.suppress(AlreadyKilled):
+                getattr(self, step)()
+
+    def move(self, meanwhile="", timeout=60):
+        request = ClientScripts.move
+
+        async def request_and_play(*arguments, **options):
+            view = await request(*arguments, **options)
+            self.claimed_before = len(self.claims)
+            self.play(meanwhile)
+            return view
+
+        self.monkeypatch.setattr(ClientScripts, "move", request_and_play)
+        return self.client.move(self.id, host="b", timeout=timeout)
+
+    def next_host(self):
+        """That of the first run to start after the move."""
+        self.play("end save send start")
+        return self.claims[self.claimed_before][0].info["host"]
+
+
+@pytest.fixture
+def story(fleet, server, monkeypatch):
+    return Story(fleet, server, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("before", "meanwhile"),
+    [
+        ("steer end fail_to_save start exit", "end save"),
+        ("steer end fail_to_save start kill", "end save"),
+        ("", "end save start end fail_to_save"),
+        ("lose", "end save"),
+    ],
+)
+def test_a_move_succeeds_though_another_runs_save_fails_or_its_run_was_lost(story, before, meanwhile):
+    story.play(before)
+    story.move(meanwhile)
+    assert story.next_host() == "b"
+
+
+@pytest.mark.parametrize(
+    ("before", "meanwhile", "reason"),
+    [
+        ("steer end save start exit", "send end fail_to_save start", "too big"),
+        ("end fail_to_save send", "fail_to_save start", "too big"),
+        ("lose force", "start", "did not wait for the save of run"),
+        ("", "lose force start end", "did not wait for the save of run"),
+    ],
+)
+def test_a_dropped_move_says_why_though_the_next_run_has_started(story, before, meanwhile, reason):
+    story.play(before)
+    with pytest.raises(TaskAgentsError, match=f"stays where it is: .*{reason}"):
+        story.move(meanwhile)
+    assert story.next_host() == "a"
+    assert story.client.move(story.id, host="a").subagent_id == story.id
+
+
+def test_the_move_of_a_lost_run_stays_in_force_and_nobody_waits_for_a_save_that_has_failed(story):
+    story.play("steer end fail_to_save start lose")
+    with pytest.raises(StopUnconfirmed, match="stays in force"):
+        story.move(timeout=0.05)
+    assert not story.simulator.run("last_save", target=story.id)["under_way"]
+    assert story.next_host() == "b"
+
+
+def test_a_move_whose_host_leaves_before_the_save_says_so_and_goes_on_when_it_is_back(story):
+    def leave():
+        for worker in story.simulator.workers[:2]:
+            story.simulator.run("settle", worker=worker.info["id"], cleared=[])
+
+    story.leave = leave
+    with pytest.raises(TaskAgentsError, match=r"host a has not saved it.*it moves once that host is back"):
+        story.move("end leave")
+    story.workers[0] = story.simulator.worker(host="a", git=True)
+    assert story.next_host() == "b"
+
+
+STEPS = ["start", "start", "exit", "end", "end", "save", "fail_to_save", "send", "steer", "kill"]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_move_succeeds_exactly_when_the_next_run_starts_on_the_other_host(story, seed):
+    chance = random.Random(seed)
+    before, meanwhile = (" ".join(chance.choices(STEPS, k=6)) for _ in range(2))
+    story.play(before)
+    said = "a"
+    with contextlib.suppress(TaskAgentsError):
+        story.move(f"{meanwhile} end {chance.choice(['save', 'fail_to_save'])} start")
+        said = "b"
+    assert said == story.next_host(), (before, meanwhile)
