@@ -20,26 +20,28 @@ async def request(
     return await session.scripts.move(target, repeat, host=host, grace=grace, until=until)
 
 
-async def _see_saved(session: Session, id: str, host: str | None, until: float) -> None:
+async def _see_saved(session: Session, id: str, move: int, until: float) -> None:
     """The store says how the move went. The runs can't, since the next may have started on either host."""
     with session.store.watch([f"state:{id}"]) as watch:
-        progress = await session.scripts.move_progress(id, host=host, until=until)
+        progress = await session.scripts.move_progress(id, move, until)
         with contextlib.suppress(StoreUnavailable):  # the move stays in force, as at the deadline
             while progress and "failure" not in progress and monotonic() < until:
                 await watch.wait(min(monotonic() + LOOK_EVERY, until))
-                progress = await session.scripts.move_progress(id, host=host, until=until)
+                progress = await session.scripts.move_progress(id, move, until)
     if reason := progress.get("failure"):
-        raise TaskAgentsError(f"subagent {id} could not be saved, so it stays where it is: {reason}")
+        raise TaskAgentsError(f"subagent {id} stays where it is: {reason}")
     if dying := progress.get("dying"):
         await stops.see_dead(session, [replies.run(dying)], until, force=False)
     if progress:
         raise WaitTimeout(f"subagent {id} is still being saved; that goes on")
 
 
-async def see_moved(session: Session, view: RunView, host: str | None, until: float) -> Run:
-    await _see_saved(session, view["subagent_id"], host, until)
-    run = await stops.see_replaced(session, view, until, force=False)
-    [run] = await session.runs([run.id], follow=False, until=until)
+async def see_moved(session: Session, view: RunView, until: float) -> Run:
+    if "move" in view:
+        await _see_saved(session, view["subagent_id"], view["move"], until)
+    if "behind" in view:  # that the move has gone on is no proof: another caller may have forced it
+        await stops.see_dead(session, [replies.run(view["behind"])], until, force=False)
+    [run] = await session.runs([view["id"]], follow=False, until=until)
     started = session.each_when(lambda run: run.waiting_reason != "starting", [run], until)
     return [run, *[each async for _, each in started]][-1]
 
@@ -61,8 +63,9 @@ async def empty_host_of(session: Session, name: str, grace: float, until: float)
                 raise
             stayed[id] = str(error)
     for id, view in requested.items():
+        is_lost = view.get("behind", view).get("unconfirmed")  # its proof may never come
         try:
-            await see_moved(session, view, None, until)
+            await see_moved(session, view, monotonic() if is_lost else until)
         except TaskAgentsError as error:
             stayed[id] = str(error)
     return Moved(moved=tuple(id for id in requested if id not in stayed), stayed=stayed)

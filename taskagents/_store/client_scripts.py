@@ -174,8 +174,8 @@ class ClientScripts:
             await self.run("move", target=target, host=host, grace=grace, until=until, **request)
         )
 
-    async def move_progress(self, target: str, *, host: str | None, until: float) -> MoveProgress:
-        reply = await self.run("move_progress", target=target, host=host, brief=True, until=until)
+    async def move_progress(self, target: str, move: int, until: float) -> MoveProgress:
+        reply = await self.run("move_progress", target=target, move=move, brief=True, until=until)
         return cast(MoveProgress, reply or {})
 
     async def delete(self, subagent: str) -> tuple[list[str], bool]:

@@ -79,7 +79,8 @@ class RunView(RunRecord, total=False):
     waiting: str
     waiting_reason: str
     waiting_until: int
-    behind: "RunView"  # from a steer: the run whose death the replacement waits for
+    behind: "RunView"  # from a steer or a move: the run whose death it waits for
+    move: int  # from a move: its number, unless the subagent was already there
 
 
 class WorkRecord(TypedDict, total=False):

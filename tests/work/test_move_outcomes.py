@@ -61,14 +61,20 @@ class Story:
         self.simulator.adopt(worker.info | {"lease": 1, "patience": 1}).beat()
         until(lambda: self.workers[1].beat() is not None and self.client.get(id).unconfirmed)
 
+    def leave(self):
+        """Host a goes down."""
+        for worker in self.simulator.workers[:2]:
+            self.simulator.run("settle", worker=worker.info["id"], cleared=[])
+
+    def call_off(self):
+        self.simulator.run("move", target=self.id, host="a", grace=0, request="off", fingerprint="")
+
     def play(self, steps):
         for step in steps.split():
             with contextlib.suppress(AlreadyKilled):
                 getattr(self, step)()
 
-    def move(self, meanwhile="", timeout=60):
-        request = ClientScripts.move
-
+    def move(self, meanwhile="", host="b", timeout=60, key=None, request=ClientScripts.move):
         async def request_and_play(*arguments, **options):
             view = await request(*arguments, **options)
             self.claimed_before = len(self.claims)
@@ -76,7 +82,7 @@ class Story:
             return view
 
         self.monkeypatch.setattr(ClientScripts, "move", request_and_play)
-        return self.client.move(self.id, host="b", timeout=timeout)
+        return self.client.move(self.id, host=host, timeout=timeout, key=key)
 
     def next_host(self):
         """That of the first run to start after the move."""
@@ -96,9 +102,10 @@ def story(fleet, server, monkeypatch):
         ("steer end fail_to_save start kill", "end save"),
         ("", "end save start end fail_to_save"),
         ("lose", "end save"),
+        ("lose force", "end save start"),
     ],
 )
-def test_a_move_succeeds_though_another_runs_save_fails_or_its_run_was_lost(story, before, meanwhile):
+def test_a_move_succeeds_though_another_save_fails_or_its_run_was_lost(story, before, meanwhile):
     story.play(before)
     story.move(meanwhile)
     assert story.next_host() == "b"
@@ -110,6 +117,7 @@ def test_a_move_succeeds_though_another_runs_save_fails_or_its_run_was_lost(stor
         ("steer end save start exit", "send end fail_to_save start", "too big"),
         ("end fail_to_save send", "fail_to_save start", "too big"),
         ("lose force", "start", "did not wait for the save of run"),
+        ("", "call_off end save start", "called off"),
         ("", "lose force start end", "did not wait for the save of run"),
     ],
 )
@@ -118,7 +126,7 @@ def test_a_dropped_move_says_why_though_the_next_run_has_started(story, before, 
     with pytest.raises(TaskAgentsError, match=f"stays where it is: .*{reason}"):
         story.move(meanwhile)
     assert story.next_host() == "a"
-    assert story.client.move(story.id, host="a").subagent_id == story.id
+    assert story.move(host="a").subagent_id == story.id
 
 
 def test_the_move_of_a_lost_run_stays_in_force_and_nobody_waits_for_a_save_that_has_failed(story):
@@ -130,15 +138,36 @@ def test_the_move_of_a_lost_run_stays_in_force_and_nobody_waits_for_a_save_that_
 
 
 def test_a_move_whose_host_leaves_before_the_save_says_so_and_goes_on_when_it_is_back(story):
-    def leave():
-        for worker in story.simulator.workers[:2]:
-            story.simulator.run("settle", worker=worker.info["id"], cleared=[])
-
-    story.leave = leave
     with pytest.raises(TaskAgentsError, match=r"host a has not saved it.*it moves once that host is back"):
         story.move("end leave")
     story.workers[0] = story.simulator.worker(host="a", git=True)
     assert story.next_host() == "b"
+
+
+@pytest.mark.parametrize("before", ["", "kill"])
+def test_a_force_by_another_caller_is_no_proof_of_death_to_a_move_or_its_repeat(story, before):
+    story.play(before)
+    for meanwhile in ("lose leave force", ""):
+        with pytest.raises(StopUnconfirmed):
+            story.move(meanwhile, timeout=0.05, key="once")
+
+
+def test_a_repeat_has_the_outcome_of_its_own_move_and_not_that_of_a_later_one(story):
+    with pytest.raises(TaskAgentsError, match="too big"):
+        story.move("end fail_to_save start", key="first")
+    moved = story.move("end save start", key="second")
+    with pytest.raises(TaskAgentsError, match="too big"):
+        story.move(key="first")
+    with pytest.raises(TaskAgentsError, match="too big"):
+        story.move("end fail_to_save start", host="a")
+    assert story.move(key="second").id == moved.id
+
+
+def test_a_drain_does_not_wait_for_a_run_that_is_lost(story):
+    story.lose()
+    drained = story.client.drain(story.workers[0].name, move=True, timeout=None)
+    assert drained.moved == ()
+    assert "stays in force" in drained.stayed[story.id]
 
 
 STEPS = ["start", "start", "exit", "end", "end", "save", "fail_to_save", "send", "steer", "kill"]

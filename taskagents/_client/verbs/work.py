@@ -124,7 +124,7 @@ class Work(Verbs):
         view = await moving.request(
             self._session, check.target(target), host, check.seconds("grace", grace), until, key
         )
-        return await moving.see_moved(self._session, view, host, until)
+        return await moving.see_moved(self._session, view, until)
 
     async def delete(self, target: str) -> None:
         """Removes a subagent that has ended, and its descendants, with their records, blobs and folders.

@@ -5,6 +5,7 @@ local celery = require('celery')
 local dispatch = require('dispatch')
 local indexes = require('indexes')
 local lifecycle = require('lifecycle')
+local moves = require('moves')
 local portable = require('portable')
 local requests = require('requests')
 local roster = require('roster')
@@ -18,15 +19,16 @@ local get, input, put, refuse = base.get, base.input, base.put, base.refuse
 local MESSAGE = 'You were interrupted and moved to another host, with your files. Your background'
   .. ' processes and the files that git ignores did not come along. Go on where you were.'
 
--- A run that is already past its predecessor, if only by force, has no death to wait for.
-local function view_of(run)
-  return run.state == 'pending' and views.replacement(run) or views.run(run)
+local function view_of(result)
+  local view = views.run(get('run', result.run))
+  view.move, view.behind = result.move, result.behind and views.run(get('run', result.behind))
+  return view
 end
 
 access.admit()
 local sub = access.find(input.target)
 local first = requests.earlier_result()
-if first then return view_of(get('run', first)) end
+if first then return view_of(first) end
 if not sub.private then
   refuse('InvalidInput', 'subagent ' .. sub.id .. ' works in a folder of its own, ' .. sub.cwd
     .. ', so it stays on its host; to take the work elsewhere, spawn with that folder as repo')
@@ -34,7 +36,7 @@ end
 
 local about = portable.plan(sub)
 if input.host and input.host == sub.host and not about.to then return views.run(subagents.current_run(sub)) end
-saves.await_move(about, input.host or sub.host and '!' .. sub.host)
+moves.begin(sub, about, input.host)
 about.pinned = about.pinned and input.host and true
 
 if about.claimed > about.saved and not sub.blocked and not roster.host_is_up(about.home, 'git') then
@@ -71,5 +73,6 @@ elseif active and not started then
   dispatch.fill_slots()
 end
 local run = started and get('run', sub.pending[1]) or subagents.current_run(sub)
-requests.remember(sub, run.id)
-return view_of(run)
+local result = { run = run.id, move = about.moves, behind = started and active.id or sub.blocked }
+requests.remember(sub, result)
+return view_of(result)

@@ -1,4 +1,4 @@
--- How far a move to input.host, or to any other host, has come. An empty reply means that it is done.
+-- How far the move with the number input.move has come. An empty reply means that it is done.
 local access = require('access')
 local saves = require('saves')
 local views = require('views')
@@ -7,11 +7,11 @@ local input = require('base').input
 
 access.admit()
 local sub = access.find(input.target)
-local about = sub.work or {}
-if not about.to then return { failure = not (input.host and input.host == sub.host) and about.stayed or nil } end
+local about = sub.work
+if about.dropped and about.dropped.move == input.move then return { failure = about.dropped.why } end
+if about.moves ~= input.move or not (about.to and work.is_unsaved(sub)) then return {} end
 
 local last = work.last_claimed(sub)
-if last and (not last.ended_at or last.lost_by and work.is_unsaved(sub)) then return { dying = views.run(last) } end
-if not work.is_unsaved(sub) then return {} end
+if not last.ended_at or last.lost_by then return { dying = views.run(last) } end
 if saves.see_to(sub) then return { saving = true } end
 return { failure = saves.why_unsaved(sub, last) .. '; it moves once that host is back and has saved it' }

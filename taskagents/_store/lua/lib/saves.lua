@@ -1,6 +1,7 @@
 -- Seeing to it that every workspace is saved once its tree is dead, by any worker of its host.
 local base = require('base')
 local fleet = require('fleet')
+local moves = require('moves')
 local roster = require('roster')
 local subagents = require('subagents')
 local work = require('work')
@@ -33,11 +34,6 @@ function saves.see_to(sub)
   return true
 end
 
--- A move has the last run's save tried again. Nobody would try an earlier run's, so its failure stands.
-function saves.await_move(about, to)
-  about.to, about.stayed, about.failed = to, nil, math.min(about.failed, about.before)
-end
-
 -- The runs whose saves are this worker's to make. It takes over those of its host's dead workers.
 function saves.assigned_to(worker)
   local key, runs = 'unsaved:' .. worker.host, {}
@@ -59,8 +55,8 @@ function saves.on_claim(sub, run, worker, folder)
   local about = sub.work
   local undo = { home = about.home, folder = about.folder, before = about.before, to = about.to }
   undo.claimed_run = about.claimed_run
-  if about.to and work.is_unsaved(sub) then
-    about.stayed = 'run ' .. run.id .. ' did not wait for the save of run ' .. work.last_claimed(sub).id
+  if about.to and about.to ~= worker.host and work.is_unsaved(sub) then
+    moves.drop(about, 'run ' .. run.id .. ' did not wait for the save of run ' .. work.last_claimed(sub).id)
   end
   if about.home ~= worker.host then
     about.stays = (about.stays or 0) + 1
@@ -82,7 +78,7 @@ function saves.undo_claim(sub, run, undo)
   end
   about.claimed, about.before = about.before, undo.before
   local to = about.to or undo.to -- a move may have come since the claim
-  if to then saves.await_move(about, to) end
+  if to then moves.aim(about, to) end
   about.home, about.folder, about.claimed_run, run.side_folder = undo.home, undo.folder, undo.claimed_run, nil
   saves.request(sub)
 end

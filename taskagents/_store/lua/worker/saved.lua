@@ -4,6 +4,8 @@ local base = require('base')
 local blobs = require('blobs')
 local dispatch = require('dispatch')
 local log = require('log')
+local moves = require('moves')
+local states = require('states')
 local work = require('work')
 local call, get, input, now, put, wake = base.call, base.get, base.input, base.now, base.put, base.wake
 
@@ -24,7 +26,7 @@ if input.error then
     about.failed = number
     run.unsaved = input.error .. '; ' .. work.last_save(sub)
     -- A move waits for the last run's save, which has the earlier runs' work too.
-    if about.to and number >= about.claimed then about.to, about.stayed = nil, run.unsaved end
+    if about.to and number >= about.claimed then moves.drop(about, 'it could not be saved: ' .. run.unsaved) end
     log.emit(run, 'notice', 'its work could not be saved: ' .. run.unsaved)
   end
 else
@@ -45,7 +47,7 @@ end
 
 -- Its next run may now go elsewhere, or must stay.
 local active = get('run', sub.active)
-if active and active.lane then
+if active and (active.lane or about.to and states.unclaimed(active)) then
   dispatch.requeue(active)
   dispatch.fill_slots()
 end
