@@ -73,6 +73,10 @@ class Checker:
     def struck(self, worker, start, end):
         return any(name == worker and since < end and start < to for name, since, to in self.lethal_faults)
 
+    def was_struck(self, run):
+        moments = run.started_at, run.ended_at
+        return all(moments) and self.struck(run.worker, *(each.timestamp() for each in moments))
+
     def survivors(self):
         noted = {run for call in self.calls.values() for run in call.get("survivors", ())}
         return noted | {lock.stem for lock in self.folder.glob("*-*.lock") if held(lock)}
@@ -119,10 +123,7 @@ class Checker:
         stdin, run = self.folder / f"{run_id}.stdin", self.runs.get(run_id)
         if stdin.exists() and (call["verb"] not in ("steer", "send") or f"<{name}>" in stdin.read_text()):
             return True
-        if self.met_its_budget(run_id):
-            return True
-        moments = run and (run.started_at, run.ended_at)
-        if moments and all(moments) and self.struck(run.worker, *(each.timestamp() for each in moments)):
+        if self.met_its_budget(run_id) or (run and self.was_struck(run)):
             return True
         cut_short = not any(what == "end" and run == run_id for what, run, *_ in self.journal)
         return bool(run) and cut_short and self.stop_asked(run_id, call["at"])

@@ -78,7 +78,7 @@ class Storm:
         (folder / "tmp").mkdir()
         repository(folder / "shop")
         self.disk, self.logs, self.release = host_faults
-        self.full_disks = []
+        self.full_disks, self.killed_at = [], {}
         self.workers = {name: self.new_worker(name) for name in HOSTS if name != "released" or self.release}
         self.thaws, self.callers, self.callers_started = {}, [], 0
 
@@ -103,9 +103,21 @@ class Storm:
         ]
         self.callers.append(subprocess.Popen(argv, env=self.fleet.env(url=self.proxy.url) | self.env))
 
+    def look_at_workers(self):
+        """Returns the pids that the store knows.
+
+        A killed worker's last claim may be on its way for any time. So a run that was claimed under its
+        name is its own, until its successor has joined.
+        """
+        known = self.fleet.client.workers()
+        for each in known:
+            if each.name in self.killed_at and each.pid == self.workers[each.name].pid:
+                self.lethal.append((each.name, self.killed_at.pop(each.name), each.started_at.timestamp()))
+        return {each.pid for each in known}
+
     def some_worker(self):
         assert all(each.poll() is None for each in self.workers.values()), "a worker crashed"
-        up = {each.pid for each in self.fleet.client.workers()}
+        up = self.look_at_workers()
         frozen = {name for name, thaw in self.thaws.items() if thaw.is_alive()}
         ready = [each for name, each in self.workers.items() if each.pid in up and name not in frozen]
         return self.random.choice(ready) if len(ready) > 1 else None
@@ -115,13 +127,12 @@ class Storm:
         return self.random.choice(busy) if busy else None
 
     def kill_worker(self, worker, others=()):
-        began = time.time()
+        self.killed_at[worker.name] = time.time()
         worker.kill()
         for process in others:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         worker.wait()
-        self.lethal.append((worker.name, began, time.time() + 0.5))
         self.workers[worker.name] = self.new_worker(worker.name)
 
     def kill_worker_and_keepers(self, worker):
@@ -213,9 +224,16 @@ class Storm:
         live = run_blocking(scripts.live_page(1, None, owner=None, until=time.monotonic() + 30))["found"]
         return not live
 
-    def rage(self, operations, faults, seconds):
+    def await_workers(self):
         for worker in self.workers.values():
             self.fleet.await_worker(worker)
+
+    def checker(self):
+        self.await_workers()
+        self.look_at_workers()
+        return Checker(self.folder, self.fleet.client, self.lethal, self.full_disks)
+
+    def rage(self, operations, faults, seconds):
         deadline = time.monotonic() + seconds
         try:
             for _ in range(4):
@@ -241,11 +259,10 @@ class Storm:
         # Nothing is killed now: whatever was recorded must run its course unaided.
         with contextlib.suppress(AssertionError):
             until(self.all_is_over, timeout=120)
-        for worker in self.workers.values():
-            self.fleet.await_worker(worker)
 
 
-def run(folder: Path, *, seed, operations, faults, seconds, broken=False):
+@contextlib.contextmanager
+def brewing(folder: Path, seed, broken=False):
     # Redis then writes each change to the file before it replies, so SIGKILL loses none.
     with (
         Redis("--appendonly", "yes", "--appendfsync", "no") as server,
@@ -254,8 +271,14 @@ def run(folder: Path, *, seed, operations, faults, seconds, broken=False):
         Fleet(server.url, folder) as fleet,
     ):
         storm = Storm(folder, seed, server, proxy, fleet, broken, host_faults)
+        storm.await_workers()
+        yield storm
+
+
+def run(folder: Path, *, seed, operations, faults, seconds, broken=False):
+    with brewing(folder, seed, broken) as storm:
         storm.rage(operations, faults, seconds)
-        checker = Checker(folder, fleet.client, storm.lethal, storm.full_disks)
+        checker = storm.checker()
         lost = [run.model_dump(mode="json") for run in checker.runs.values() if run.state == "lost"]
         (folder / "lost.json").write_text(json.dumps({"faults": storm.lethal, "runs": lost}, indent=1))
         violations = checker.verdict()
