@@ -70,12 +70,12 @@ class Checker:
             subagent, verbs = self.subagents[subagent].parent, ("kill",)
         return False
 
-    def struck(self, worker, start, end):
-        return any(name == worker and since < end and start < to for name, since, to in self.lethal_faults)
-
     def was_struck(self, run):
-        moments = run.started_at, run.ended_at
-        return all(moments) and self.struck(run.worker, *(each.timestamp() for each in moments))
+        """Whether its worker met a lethal fault between the run's claim and its ending."""
+        return bool(run.started_at and run.ended_at) and any(
+            name == run.worker and since < run.ended_at.timestamp() and run.started_at.timestamp() < to
+            for name, since, to in self.lethal_faults
+        )
 
     def survivors(self):
         noted = {run for call in self.calls.values() for run in call.get("survivors", ())}
@@ -95,10 +95,10 @@ class Checker:
         finished = {run for what, run, *_ in self.journal if what == "end"}
         return {
             run
-            for run, (at, worker) in self.starts.items()
+            for run, (at, _) in self.starts.items()
             if run not in finished
             and not self.stop_asked(run, at)
-            and not self.struck(worker, at, at + 3)
+            and not self.was_struck(self.runs[run])
             and not self.met_its_budget(run)
         }
 
@@ -198,13 +198,17 @@ class Checker:
         """
         reason = self.client.changes(subagent.id).unsaved
         return bool(reason) and any(
-            self.disk_was_full(self.runs[event.run_id].host, event.at.timestamp())
+            self.disk_was_full(self.runs[event.run_id], event.at.timestamp())
             for event in self.client.events(subagent.id)
             if event.text == f"its work could not be saved: {reason}"
         )
 
-    def disk_was_full(self, host, at):
-        return any(name == host and since - 5 < at < to + 5 for name, since, to in self.full_disks)
+    def disk_was_full(self, run, reported_at):
+        """At some time since the run's claim. A frozen worker may report it much later."""
+        return any(
+            name == run.host and since < reported_at and run.started_at.timestamp() < to
+            for name, since, to in self.full_disks
+        )
 
     def mixed_up_work(self):
         """A ledger must have only its own subagent's runs, each once and in the order of their starts."""
@@ -220,7 +224,7 @@ class Checker:
             run
             for what, run, at, _ in self.journal
             if what == "stuck"
-            if "File exists" in self.git_said(run) or not self.disk_was_full(self.runs[run].host, float(at))
+            if "File exists" in self.git_said(run) or not self.disk_was_full(self.runs[run], float(at))
         }
 
     def git_said(self, run_id):

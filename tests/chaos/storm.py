@@ -78,7 +78,7 @@ class Storm:
         (folder / "tmp").mkdir()
         repository(folder / "shop")
         self.disk, self.logs, self.release = host_faults
-        self.full_disks, self.killed_at = [], {}
+        self.full_disks, self.outages, self.killed_at = [], [], {}
         self.workers = {name: self.new_worker(name) for name in HOSTS if name != "released" or self.release}
         self.thaws, self.callers, self.callers_started = {}, [], 0
 
@@ -187,8 +187,9 @@ class Storm:
         self.server.process.kill()
         self.server.process.wait()
         self.server.start()
-        # On a busy machine, it may take so long to read its file that the leases run out.
-        if time.time() - began > LEASE / 2:
+        # On a busy machine, it may take so long to read its file, once or twice, that the leases run out.
+        self.outages = [each for each in self.outages if each[1] > began - LEASE / 2] + [(began, time.time())]
+        if sum(end - start for start, end in self.outages) > LEASE / 2:
             self.lethal += [(name, began, time.time() + 3) for name in self.workers]
 
     def for_a_while(self, what, seconds, begin, end):
@@ -199,9 +200,13 @@ class Storm:
         self.thaws[what].start()
 
     def fill_disk(self, _):
-        if not self.disk or self.for_a_while("disk", 2, self.disk.fill, self.disk.free) is False:
-            return False
-        self.full_disks.append(("b", time.time(), time.time() + 2))
+        began = time.time()
+
+        def free():
+            self.disk.free()
+            self.full_disks.append(("b", began, time.time()))
+
+        return bool(self.disk) and self.for_a_while("disk", 2, self.disk.fill, free)
 
     def block_logs(self, _):
         """For longer than a lease. The restart makes every worker log."""

@@ -24,14 +24,14 @@ def test_the_checker_catches_a_stop_that_skips_the_proof_of_death_and_a_move_tha
 def test_a_killed_worker_is_to_blame_for_a_claim_that_arrives_late_and_for_no_other_run(tmp_path):
     (tmp_path / "calls").touch()
     (tmp_path / "journal").touch()
-    has_claimed, claims_pass, settlements_pass = (threading.Event() for _ in range(3))
+    has_claimed, claims_pass, others_pass = (threading.Event() for _ in range(3))
 
     def hold(request):
         if b'"claims"' in request:
             has_claimed.set()
             claims_pass.wait(60)
-        if b'"cleared"' in request:
-            settlements_pass.wait(60)
+        elif has_claimed.is_set():  # a settlement or a heartbeat could take the offer back
+            others_pass.wait(60)
 
     with storm.brewing(tmp_path, seed=1) as calm:
         client = calm.fleet.client
@@ -43,7 +43,7 @@ def test_a_killed_worker_is_to_blame_for_a_claim_that_arrives_late_and_for_no_ot
         time.sleep(1)  # the link's delay
         claims_pass.set()
         until(lambda: client.subagent(late.id).cwd, "the claim")
-        settlements_pass.set()
+        others_pass.set()
         late = client.wait(late.id)
         later = client.wait(client.spawn(command=["true"], host="b").id)
         checker = calm.checker()
