@@ -28,8 +28,8 @@ async def _see_saved(session: Session, id: str, move: int, until: float) -> None
             while progress and "failure" not in progress and monotonic() < until:
                 await watch.wait(min(monotonic() + LOOK_EVERY, until))
                 progress = await session.scripts.move_progress(id, move, until)
-    if reason := progress.get("failure"):
-        raise TaskAgentsError(f"subagent {id} stays where it is: {reason}")
+    if failure := progress.get("failure"):
+        raise TaskAgentsError(f"subagent {id} {failure}")
     if dying := progress.get("dying"):
         await stops.see_dead(session, [replies.run(dying)], until, force=False)
     if progress:

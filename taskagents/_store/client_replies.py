@@ -74,7 +74,7 @@ class LastSave(TypedDict):
 class MoveProgress(TypedDict, total=False):
     dying: RunView  # it waits for the proof of this run's death
     saving: bool
-    failure: str
+    failure: str  # a sentence about the subagent, without its subject
 
 
 class QueueFigures(TypedDict):

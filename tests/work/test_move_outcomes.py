@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import secrets
 
 import pytest
 
@@ -66,8 +67,12 @@ class Story:
         for worker in self.simulator.workers[:2]:
             self.simulator.run("settle", worker=worker.info["id"], cleared=[])
 
+    def move_as_another_caller(self, host):
+        request = {"request": secrets.token_hex(), "fingerprint": ""} | ({"host": host} if host else {})
+        self.simulator.run("move", target=self.id, grace=0, **request)
+
     def call_off(self):
-        self.simulator.run("move", target=self.id, host="a", grace=0, request="off", fingerprint="")
+        self.move_as_another_caller("a")
 
     def play(self, steps):
         for step in steps.split():
@@ -118,6 +123,7 @@ def test_a_move_succeeds_though_another_save_fails_or_its_run_was_lost(story, be
         ("end fail_to_save send", "fail_to_save start", "too big"),
         ("lose force", "start", "did not wait for the save of run"),
         ("", "call_off end save start", "called off"),
+        ("", "call_off end fail_to_save start", "called off"),
         ("", "lose force start end", "did not wait for the save of run"),
     ],
 )
@@ -161,6 +167,36 @@ def test_a_repeat_has_the_outcome_of_its_own_move_and_not_that_of_a_later_one(st
     with pytest.raises(TaskAgentsError, match="too big"):
         story.move("end fail_to_save start", host="a")
     assert story.move(key="second").id == moved.id
+
+
+def test_the_reasons_of_ten_dropped_moves_are_kept_and_an_older_move_is_never_called_a_success(story):
+    for number in range(12):
+        with pytest.raises(TaskAgentsError, match="too big"):
+            story.move("end fail_to_save start", key=str(number))
+    for number in range(12):
+        with pytest.raises(TaskAgentsError, match="no longer known" if number < 2 else "too big"):
+            story.move(key=str(number))
+    story.move("end save start")
+    assert story.next_host() == "b"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_replaced"),
+    [
+        ("b", "c", True),
+        ("b", None, True),
+        ("b", "b", False),
+        (None, "c", False),
+        (None, None, False),
+    ],
+)
+def test_a_later_move_replaces_one_that_it_does_not_fulfil(story, first, second, is_replaced):
+    story.workers.append(story.simulator.worker(host="c", git=True))
+    story.move_again = lambda: story.move_as_another_caller(second)
+    replaced = pytest.raises(TaskAgentsError, match="has been given another destination")
+    with replaced if is_replaced else contextlib.nullcontext():
+        story.move("move_again end save start", host=first)
+    assert story.next_host() in (second or "bc")
 
 
 def test_a_drain_does_not_wait_for_a_run_that_is_lost(story):

@@ -4,7 +4,7 @@
 --   saved             the last run whose workspace is in save:ID as that run left it
 --   failed            the last run whose save failed
 -- `home` is the host that has the workspace, `saver` the worker that is to save it, and `to` where a
--- move sends it: a host, or "!HOST" for any other. See moves.lua for `moves` and `dropped`.
+-- move sends it: a host, or "!HOST" for any other. See moves.lua for the other fields of a move.
 local base = require('base')
 local subagents = require('subagents')
 local get, now = base.get, base.now
