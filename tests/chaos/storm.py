@@ -188,7 +188,7 @@ class Storm:
         self.server.process.wait()
         self.server.start()
         # On a busy machine, it may take so long to read its file, once or twice, that the leases run out.
-        self.outages = [each for each in self.outages if each[1] > began - LEASE / 2] + [(began, time.time())]
+        self.outages = [each for each in self.outages if each[1] > began - LEASE / 4] + [(began, time.time())]
         if sum(end - start for start, end in self.outages) > LEASE / 2:
             self.lethal += [(name, began, time.time() + 3) for name in self.workers]
 
